@@ -1,0 +1,45 @@
+#include "core/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "core/integers.h"
+#include "core/text.h"
+#include "mpsnn/tensor.h"
+
+namespace mpsnn {
+namespace {
+
+constexpr size_t cache_line = 64;
+constexpr size_t huge_page = 2 << 20;
+
+std::string mebibytes(double bytes) { return text(static_cast<int64_t>(bytes / (1 << 20)), " MiB"); }
+
+}  // namespace
+
+void require_memory(double bytes) {
+  static const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (bytes > installed) {
+    throw OutOfMemory(text("needs ", mebibytes(bytes), " of memory, but the machine has ", mebibytes(installed)));
+  }
+}
+
+std::shared_ptr<void> allocate(size_t bytes) {
+  require_memory(static_cast<double>(bytes));
+  const size_t granule = bytes >= Tensor::page_size ? Tensor::page_size : cache_line;
+  const size_t alignment = bytes >= huge_page ? huge_page : granule;
+  const size_t size = round_up(std::max<size_t>(bytes, 1), granule);
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, size) != 0) {
+    throw OutOfMemory(text("could not allocate ", mebibytes(static_cast<double>(bytes))));
+  }
+#ifdef MADV_HUGEPAGE
+  // Huge pages save page faults on first use, and TLB misses when weights stream through.
+  if (alignment == huge_page) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+  return {memory, std::free};
+}
+
+}  // namespace mpsnn
