@@ -1,0 +1,63 @@
+#include "devices/device.h"
+
+#include "core/text.h"
+
+namespace mpsnn {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  /// Null if it is not in this build.
+  const Backend* backend;
+  std::string_view how_to_get;
+};
+
+/// In the order that "auto" prefers.
+const Entry entries[] = {
+#ifdef MPSNN_WITH_MPS
+    {"mps", &mps::backend, ""},
+#else
+    {"mps", nullptr, "it needs macOS"},
+#endif
+#ifdef MPSNN_WITH_CUDA
+    {"cuda", &cuda::backend, ""},
+#else
+    {"cuda", nullptr, "it needs the CMake option MPSNN_CUDA"},
+#endif
+    {"cpu", &cpu::backend, ""},
+};
+
+}  // namespace
+
+std::vector<std::string> available_devices() {
+  std::vector<std::string> names;
+  for (const Entry& entry : entries) {
+    if (entry.backend && entry.backend->why_unavailable().empty()) names.emplace_back(entry.name);
+  }
+  return names;
+}
+
+std::shared_ptr<Device> make_device(const GraphOptions& options) {
+  if (options.format == ChannelFormat::unorm8 || options.format == ChannelFormat::unorm16) {
+    fail("a graph's format is float32, float16 or bfloat16, got ", name(options.format));
+  }
+  if (options.threads < 0 || options.threads > GraphOptions::max_threads) {
+    fail("threads must be from 1 to ", GraphOptions::max_threads, ", got ", options.threads);
+  }
+  const std::string wanted = options.device == "auto" ? available_devices().front() : options.device;
+  const auto entry = std::ranges::find(entries, wanted, &Entry::name);
+  if (entry == std::end(entries)) fail("device must be auto, mps, cuda or cpu, got \"", wanted, '"');
+  const std::string obstacle =
+      entry->backend ? entry->backend->why_unavailable() : text("it is not in this build: ", entry->how_to_get);
+  if (!obstacle.empty()) {
+    fail("device \"", wanted, "\" is unavailable (", obstacle, "); available: ", join(available_devices()));
+  }
+  return entry->backend->make(options);
+}
+
+StepReport report(const Program& program, const Step& step, std::string algorithm) {
+  return {step.op.describe(), std::move(algorithm), step.nodes, program.values[step.outputs[0]].shape,
+          program.operations(step)};
+}
+
+}  // namespace mpsnn
