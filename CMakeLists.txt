@@ -21,3 +21,4 @@ add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
 
 include(cmake/dependencies.cmake)
 add_subdirectory(cpp)
+include(cmake/install.cmake)

@@ -36,6 +36,7 @@ PYBIND11_MODULE(_core, module) {
   bind_nodes(module);
   bind_graph(module);
   bind_trainer(module);
+  bind_files(module);
 }
 
 }  // namespace mpsnn::python

@@ -17,7 +17,7 @@ from .enums import (
     StorageMode,
     TextureUsage,
 )
-from .graph import Graph
+from .graph import Graph, load
 from .image import Image, ImageDescriptor, empty
 from .node import FilterNode, ImageNode, StateNode, gradients
 from .nodes import *  # noqa: F403
@@ -64,6 +64,7 @@ __all__ = [
     "empty",
     "gradients",
     "instruction_sets",
+    "load",
     "seed",
 ]
 __all__ += nodes.__all__

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from . import _core
+from . import _core, _files
 from ._arrays import as_destination
 from ._calling import GraphOptions, SourceOrder, Step, as_steps, core_nodes, core_options
 from ._errors import wrong_type
 from .node import FilterNode, ImageNode, wrap, wrap_filter
+from .padding import Padding
 from .parameter import Parameter
 
 if TYPE_CHECKING:
@@ -129,5 +130,26 @@ class Graph:
         core = self._core.copy(core_options({**self.options, **options}))
         return Graph.__new__(Graph)._adopt(core, self._returns_tuple)
 
+    def save(self, path: _files.PathLike) -> None:
+        """Writes a model file, which `mpsnn.load` and C++ read. A failure leaves the file that was there whole."""
+        _files.write(self._core, path, self._returns_tuple)
+
+    def __getstate__(self) -> _files.Pickled:
+        return _files.Pickled.of(self._core, self._returns_tuple)
+
+    def __setstate__(self, state: _files.Pickled) -> None:
+        self._adopt(*state.graph())
+
     def __repr__(self) -> str:
         return f"<Graph of {len(self._core.nodes())} filters on {self.device}>"
+
+
+def load(
+    path: _files.PathLike, *, allowed_classes: Iterable[type[Padding]] = (), **options: Unpack[GraphOptions]
+) -> Graph:
+    """Reads what `Graph.save` wrote. `options` replace the file's format and training mode, and choose the device.
+
+    Loading imports and runs nothing, so a custom padding policy's class must be among `allowed_classes`.
+    """
+    loaded = _core.read_graph(_files.core_path(path), *_files.load_arguments(allowed_classes, options))
+    return Graph.__new__(Graph)._adopt(*loaded)

@@ -103,6 +103,8 @@ class Graph {
   /// A graph over new nodes with their own weights.
   Graph copy() const { return copy(options()); }
   Graph copy(const GraphOptions& options) const;
+  /// Writes a model file, which mpsnn::load() reads. A failure leaves the file that was there whole.
+  void save(const std::string& path) const;
 
   const std::shared_ptr<const Network>& network() const;
 

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "mpsnn/graph.h"
+#include "mpsnn/load.h"
 
 namespace mpsnn {
 
@@ -105,6 +106,10 @@ class Trainer {
   TrainerState state() const;
   void restore(TrainerState state);
   const std::shared_ptr<const Network>& network() const;
+
+  /// Writes a checkpoint: the nodes, their parameters, the optimizer and state(). A failure leaves the old file whole.
+  void save(const std::string& path) const;
+  static Trainer load(const std::string& path, const LoadOptions& options = {});
 
  private:
   struct Session;
