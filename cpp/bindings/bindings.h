@@ -15,6 +15,7 @@ void bind_nodes(py::module_& module);
 void bind_graph(py::module_& module);
 void bind_trainer(py::module_& module);
 void bind_files(py::module_& module);
+void bind_inspection(py::module_& module);
 
 /// Holds a Python object for C++ code, which may let go of it on any thread.
 std::shared_ptr<py::object> hold(py::object object);

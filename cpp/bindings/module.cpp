@@ -37,6 +37,7 @@ PYBIND11_MODULE(_core, module) {
   bind_graph(module);
   bind_trainer(module);
   bind_files(module);
+  bind_inspection(module);
 }
 
 }  // namespace mpsnn::python

@@ -21,6 +21,24 @@ def write_trainer(trainer: Trainer, path: str | None, /) -> bytes | None: ...
 def read_graph(source: str | bytes, options: dict[str, Any], decoders: dict[str, Any], /) -> tuple[Graph, bool]: ...
 def read_trainer(source: str | bytes, options: dict[str, Any], decoders: dict[str, Any], /) -> Trainer: ...
 def custom_policies(owner: Graph | Trainer, /) -> list[Any]: ...
+def report_filters(graph: Graph, shapes: Sequence[Sequence[int]], /) -> list[NodeReport]: ...
+
+class WindowAxis:
+    source: int
+    result: int
+    taps: int
+    stride: int
+    dilation: int
+    extent: int
+    before: int
+    after: int
+    counted_before: int
+    counted_after: int
+
+class NodeReport:
+    shape: tuple[int, ...]
+    window: tuple[WindowAxis, WindowAxis] | None
+    operations: float
 
 class ArrayBuffer:
     def __init__(self, array: NDArray[Any], /) -> None: ...
