@@ -35,8 +35,16 @@ Network::Network(const std::vector<ImageNode>& result_nodes, const std::vector<I
     }
   }
   is_ordered = !order.empty() || nodes.size() <= 1;
-  for (const ImageNode& node : reached) {
-    if (node.state()->is_source()) add(node);
+  // Labels follow in the order of the losses that read them, each loss's labels before its weights.
+  for (const std::vector<ImageNode>* readers : {&result_nodes, &reached}) {
+    for (const ImageNode& reader : *readers) {
+      for (const ImageNode& source : reader.state()->description.sources) {
+        if (source.state()->is_source()) add(source);
+      }
+    }
+  }
+  for (const ImageNode& result : result_nodes) {
+    if (result.state()->is_source()) add(result);
   }
   source_count = nodes.size();
   std::ranges::for_each(reached, add);
