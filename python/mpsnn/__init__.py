@@ -17,6 +17,7 @@ from .enums import (
     StorageMode,
     TextureUsage,
 )
+from .fit import History
 from .graph import Graph, load
 from .image import Image, ImageDescriptor, empty
 from .node import FilterNode, ImageNode, StateNode, gradients
@@ -42,6 +43,7 @@ __all__ = [
     "FilterNode",
     "Graph",
     "GraphOptions",
+    "History",
     "Image",
     "ImageDescriptor",
     "ImageNode",
