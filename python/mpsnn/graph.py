@@ -19,7 +19,10 @@ from .parameter import Parameter
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    import graphviz
+
     from ._run_queue import RunQueue
+    from .inspection import Profile, Summary
 
 _queue_lock = threading.Lock()
 
@@ -133,6 +136,43 @@ class Graph:
     def save(self, path: _files.PathLike) -> None:
         """Writes a model file, which `mpsnn.load` and C++ read. A failure leaves the file that was there whole."""
         _files.write(self._core, path, self._returns_tuple)
+
+    # The modules behind these are imported on first use, so that `import mpsnn` loads only NumPy.
+
+    def predict(self, *sources: Any, batch_size: int = 32, out: Any = None, progress: bool | None = None) -> Any:
+        """Runs one batch after another, so that the sources and `out` may be larger than memory, as a np.memmap is."""
+        from .predict import predict
+
+        return predict(self, *sources, batch_size=batch_size, out=out, progress=progress)
+
+    def to_onnx(self, path: _files.PathLike, *shapes: Any) -> None:
+        """Writes an ONNX file for inference. `shapes`, passed as for `result_shapes`, fix the sources' sizes."""
+        from .onnx import to_onnx
+
+        to_onnx(self, path, *shapes)
+
+    def summary(self, *shapes: Any) -> Summary:
+        """A table of each node's shape, padding, parameters and operations, and of what was fused."""
+        from .inspection import summary
+
+        return summary(self, *shapes)
+
+    def profile(self, *sources: Any) -> Profile:
+        """A table of each step's time and GFLOP/s."""
+        from .inspection import profile
+
+        return profile(self, *sources)
+
+    def picture(self, *shapes: Any) -> graphviz.Digraph:
+        """The nodes as a Graphviz picture. It needs the `plot` extra."""
+        from .inspection import picture
+
+        return picture(self, *shapes)
+
+    def _repr_svg_(self) -> str | None:
+        from .inspection import notebook_svg
+
+        return notebook_svg(self)
 
     def __getstate__(self) -> _files.Pickled:
         return _files.Pickled.of(self._core, self._returns_tuple)
