@@ -14,7 +14,7 @@ MAX_NOTEBOOK_NODES = 1000
 def picture(graph: Graph, *shapes: Any) -> Any:
     """A `graphviz.Digraph` of the nodes. Given the sources' shapes, each filter also shows its own."""
     try:
-        import graphviz  # type: ignore[import-untyped]
+        import graphviz
     except ImportError:
         raise ImportError("a picture needs the graphviz package: pip install 'mpsnn[plot]'") from None
 
