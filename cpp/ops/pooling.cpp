@@ -7,7 +7,6 @@ Shape pooled(const Shape& source, const Window& window) {
   return {source[0], window.rows.result, window.columns.result, source[3]};
 }
 
-/// A window's sum or average is separable, so one axis of it is a sparse matrix.
 Taps as_taps(const WindowAxis& axis, bool average) {
   Taps taps(axis.source);
   for (int64_t index = 0; index < axis.result; ++index) {
@@ -20,11 +19,14 @@ Taps as_taps(const WindowAxis& axis, bool average) {
 }
 
 Value spread(Value gradient, const Window& window, bool average) {
-  return add_step(Resample{as_taps(window.rows, average).transposed(), as_taps(window.columns, average).transposed()},
-                  {gradient});
+  return as_resample(window, average).gradient({gradient, {}, {}, 0});
 }
 
 }  // namespace
+
+Resample as_resample(const Window& window, bool average) {
+  return {as_taps(window.rows, average), as_taps(window.columns, average)};
+}
 
 std::string Pooling::describe() const {
   return type == Type::max ? "max_pooling" : type == Type::average ? "average_pooling" : "sum_pooling";

@@ -2,10 +2,14 @@
 
 #include <string>
 
+#include "ops/resample.h"
 #include "ops/value.h"
 #include "ops/window.h"
 
 namespace mpsnn {
+
+/// The sum or the average of each window, which is separable.
+Resample as_resample(const Window& window, bool average);
 
 /// Reduces each window of each channel. A window with no pixel in it gives -infinity for max, otherwise zero.
 struct Pooling {

@@ -1,7 +1,132 @@
 #include "devices/device.h"
+
+#include <mutex>
+
+#include "core/memory.h"
 #include "core/text.h"
-namespace mpsnn {
-std::vector<std::string> instruction_sets() { return {}; }
-const Backend cpu::backend{[] { return std::string(); },
-                           [](const GraphOptions&) -> std::shared_ptr<Device> { fail("the CPU device has no kernels"); }};
-}  // namespace mpsnn
+#include "devices/cpu/schedule.h"
+#include "passes/passes.h"
+
+namespace mpsnn::cpu {
+namespace {
+
+/// Working memory that all of a graph's executables share: one block for each run that is under way.
+class Workspaces {
+ public:
+  struct Block {
+    std::shared_ptr<void> memory;
+    size_t bytes = 0;
+  };
+
+  Block take(size_t bytes) {
+    Block block;
+    if (std::lock_guard lock(mutex_); !idle_.empty()) {
+      block = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    if (block.bytes >= bytes) return block;
+    block.memory.reset();
+    return {allocate(bytes), bytes};
+  }
+
+  void give_back(Block block) {
+    std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(block));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Block> idle_;
+};
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Program& program, const Target& target, std::shared_ptr<Workspaces> workspaces)
+      : target_(target), schedule_(program, target), workspaces_(std::move(workspaces)), floats_(schedule_.floats()) {
+    // Kernels read and write float32, so arguments in other formats pass through the workspace.
+    for (const auto* arguments : {&program.inputs, &program.outputs}) {
+      for (const ValueId argument : *arguments) {
+        const ValueInfo& value = program.values[argument];
+        staging_.push_back(value.format == ChannelFormat::float32 ? -1 : floats_);
+        if (staging_.back() >= 0) floats_ += aligned(value.shape.elements());
+      }
+    }
+    require_memory(static_cast<double>(floats_) * sizeof(float));
+  }
+
+  void run(Tensors inputs, Tensors outputs) const override { execute(inputs, outputs, {}); }
+  std::vector<StepReport> steps() const override { return schedule_.reports(); }
+
+  std::vector<StepReport> profile(Tensors inputs, Tensors outputs) const override {
+    std::vector<StepReport> reports = steps();
+    execute(inputs, outputs, reports);
+    return reports;
+  }
+
+ private:
+  void execute(Tensors inputs, Tensors outputs, std::span<StepReport> reports) const {
+    Workspaces::Block block = workspaces_->take(floats_ * sizeof(float));
+    float* const memory = static_cast<float*>(block.memory.get());
+    float** const arguments = schedule_.arguments(memory);
+    std::vector<Tensor> downloads;
+    for (size_t index = 0; index < staging_.size(); ++index) {
+      const bool is_input = index < inputs.size();
+      const Tensor* tensor = is_input ? &inputs[index] : &outputs[index - inputs.size()];
+      if (tensor->space() && !is_input) fail("out is in GPU memory, but the graph runs on the cpu");
+      if (tensor->space()) tensor = &downloads.emplace_back(tensor->on_host());
+      arguments[index] = staging_[index] < 0 ? static_cast<float*>(tensor->data()) : memory + staging_[index];
+      if (is_input && staging_[index] >= 0) convert(*tensor, arguments[index], true);
+    }
+    schedule_.run(memory, reports);
+    for (size_t index = inputs.size(); index < staging_.size(); ++index) {
+      if (staging_[index] >= 0) convert(outputs[index - inputs.size()], arguments[index], false);
+    }
+    workspaces_->give_back(std::move(block));
+  }
+
+  void convert(const Tensor& tensor, float* floats, bool widens) const {
+    const Split tasks = Split::among(target_.threads, tensor.shape().elements(), 4 * elements_per_task);
+    parallel_for(target_.threads, tasks.count, [&](int64_t task, int) {
+      void* const stored = static_cast<char*>(tensor.data()) + tasks.start(task) * element_size(tensor.format());
+      widens ? target_.kernels->widen(tensor.format(), stored, floats + tasks.start(task), tasks.size(task))
+             : target_.kernels->narrow(tensor.format(), floats + tasks.start(task), stored, tasks.size(task));
+    });
+  }
+
+  Target target_;
+  Schedule schedule_;
+  std::shared_ptr<Workspaces> workspaces_;
+  int64_t floats_;
+  /// For each input and then each output, where its float32 copy lies, or -1.
+  std::vector<int64_t> staging_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const GraphOptions& options)
+      : target_{&select_kernels(), options.threads > 0 ? options.threads : available_cores(), options.optimize} {}
+
+  std::string name() const override { return "cpu"; }
+
+  std::unique_ptr<Executable> compile(Program program) override {
+    // Decomposing can build tables as long as an image's sides, so a hopeless size is refused first.
+    for (const ValueInfo& value : program.values)
+      require_memory(static_cast<double>(value.shape.elements()) * sizeof(float));
+    program = decompose(std::move(program),
+                        [&](const Program&, const Step& step) { return target_.optimize && step.op.as<Softmax>(); });
+    if (target_.optimize) program = fuse_convolutions(program, [](const Formula&) { return true; });
+    return std::make_unique<CpuExecutable>(fuse_elementwise(program, target_.optimize), target_, workspaces_);
+  }
+
+ private:
+  Target target_;
+  std::shared_ptr<Workspaces> workspaces_ = std::make_shared<Workspaces>();
+};
+
+}  // namespace
+
+const Backend backend{
+    [] { return std::string(); },
+    [](const GraphOptions& options) -> std::shared_ptr<Device> { return std::make_shared<CpuDevice>(options); }};
+
+}  // namespace mpsnn::cpu

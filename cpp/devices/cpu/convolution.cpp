@@ -1,0 +1,201 @@
+#include <cmath>
+#include <mutex>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/memory.h"
+#include "devices/cpu/correlation.h"
+
+namespace mpsnn::cpu {
+namespace {
+
+Activation activation_of(const Formula& neuron, ChannelFormat format) {
+  const auto [function, a, b, c] = neuron;
+  if (function == Function::clamp) return {true, 1, a, b, {}, format};
+  if (function != Function::relu && function != Function::relun) return {.neuron = neuron, .format = format};
+  const float most = function == Function::relun ? b : INFINITY;
+  return a == 0 ? Activation{true, 1, 0, most, {}, format} : Activation{true, a, -INFINITY, most, {}, format};
+}
+
+/// One axis of one phase of a transposed convolution: the results at `phase`, `phase + stride`, and so on.
+struct PhaseAxis {
+  WindowAxis window;
+  /// The forward tap that its first tap is, and the step to the next, which runs backwards.
+  int64_t first_tap = 0, tap_step = 0;
+
+  PhaseAxis(const WindowAxis& forward, int64_t phase) {
+    // Tap j joins result i to source pixel (i + before - j * dilation) / stride, where that is whole.
+    const int64_t common = std::gcd(forward.stride, forward.dilation), reach = phase + forward.before;
+    window = {forward.result, ceil_divide(forward.source - phase, forward.stride), 0, 1, forward.dilation / common};
+    tap_step = -forward.stride / common;
+    for (int64_t tap = 0; tap < forward.taps; ++tap) {
+      if ((reach - tap * forward.dilation) % forward.stride != 0) continue;
+      ++window.taps;
+      first_tap = tap;
+      window.before = (tap * forward.dilation - reach) / forward.stride;
+    }
+  }
+};
+
+std::vector<Correlation> correlations(const Convolution& op, const Shape& source, const Shape& weights) {
+  const Correlation forward = Correlation::of(op.window, source[0], op.groups, weights[3], weights[0] / op.groups);
+  if (!op.transposed) return {forward};
+  const auto& [rows, columns] = op.window;
+  const auto& steps = forward.weights;
+  std::vector<Correlation> phases;
+  for (int64_t y = 0; y < std::min(rows.stride, rows.source); ++y) {
+    for (int64_t x = 0; x < std::min(columns.stride, columns.source); ++x) {
+      const PhaseAxis down(rows, y), across(columns, x);
+      phases.push_back(
+          {{down.window, across.window},
+           source[0],
+           op.groups,
+           forward.outputs,
+           forward.inputs,
+           {down.first_tap * steps.row + across.first_tap * steps.column, steps.group, steps.input,
+            down.tap_step * steps.row, across.tap_step * steps.column, steps.output},
+           {y * columns.source + x, rows.source * columns.source, rows.stride * columns.source, columns.stride}});
+    }
+  }
+  return phases;
+}
+
+/// Packed weights by what they were made from, for as long as any executable uses them.
+std::shared_ptr<void> shared_packing(uint64_t key, const std::function<std::shared_ptr<void>()>& pack) {
+  static std::mutex mutex;
+  static std::unordered_map<uint64_t, std::weak_ptr<void>> packings;
+  static size_t sweep_at = 64;
+  {
+    std::lock_guard lock(mutex);
+    if (const auto found = packings[key].lock()) return found;
+  }
+  const std::shared_ptr<void> packed = pack();
+  std::lock_guard lock(mutex);
+  packings[key] = packed;
+  if (packings.size() >= sweep_at) {
+    std::erase_if(packings, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = 2 * packings.size() + 64;
+  }
+  return packed;
+}
+
+std::shared_ptr<void> pack_now(const Algorithm& algorithm, int threads, Weights weights) {
+  const int64_t pitch = aligned(algorithm.scratch.per_thread);
+  const auto scratch = allocate(threads * pitch * sizeof(float)),
+             packed = allocate(algorithm.packed_floats * sizeof(float));
+  algorithm.pack({threads, nullptr, {static_cast<float*>(scratch.get()), pitch}}, weights,
+                 static_cast<float*>(packed.get()));
+  return packed;
+}
+
+class ConvolutionOperator final : public Operator {
+ public:
+  ConvolutionOperator(const Convolution& op, const Job& job)
+      : target_(job), activation_(activation_of(op.neuron, job.output().format)) {
+    std::vector<size_t> positions(job.step.inputs.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    operands_ = op.operands<size_t>(positions);
+    const ValueInfo &weights = job.input(1), *scale = operands_.scale ? &job.input(*operands_.scale) : nullptr;
+    const bool is_fixed = weights.constant && (!scale || scale->constant);
+
+    rounds = true;
+    for (const Correlation& problem : correlations(op, job.input().shape, weights.shape)) {
+      std::unique_ptr<Algorithm> chosen = job.optimize ? make_winograd(problem, job, !is_fixed) : nullptr;
+      if (!chosen) chosen = problem.is_depthwise() ? make_depthwise(problem, job) : make_direct(problem, job);
+      algorithm = chosen->name;
+      scratch.cover({is_fixed ? 0 : chosen->packed_floats, chosen->scratch.per_thread});
+      Phase& phase = phases_.emplace_back(problem, std::move(chosen), nullptr);
+      if (!is_fixed) continue;
+
+      uint64_t key = mix(mix(weights.version, scale ? scale->version : 0),
+                         std::hash<std::string>()(algorithm + job.kernels->name));
+      const auto& steps = problem.weights;
+      for (const int64_t number :
+           {problem.groups, problem.inputs, problem.outputs, problem.window.rows.taps, problem.window.columns.taps,
+            steps.offset, steps.output, steps.row, steps.column, steps.input}) {
+        key = mix(key, number);
+      }
+      phase.packed = shared_packing(key, [&] {
+        return pack_now(*phase.algorithm, job.threads,
+                        {weights.constant.floats().data(), scale ? scale->constant.floats().data() : nullptr});
+      });
+    }
+  }
+
+  void run(const Frame& frame) const override {
+    const auto optional = [&](std::optional<size_t> index) { return index ? frame.input(*index) : Rows{}; };
+    const Weights weights{frame.input(1).data, optional(operands_.scale).data};
+    const Destination destination{frame.output(), optional(operands_.residual), optional(operands_.bias).data,
+                                  &activation_};
+    for (const auto& [problem, chosen, packed] : phases_) {
+      if (!packed) chosen->pack(frame, weights, frame.shared);
+      if (!chosen->run(frame, frame.input(), packed ? static_cast<float*>(packed.get()) : frame.shared, destination)) {
+        run_directly(problem, frame.input(), weights, destination);
+      }
+    }
+  }
+
+ private:
+  struct Phase {
+    Phase(const Correlation& problem, std::unique_ptr<Algorithm> algorithm, std::shared_ptr<void> packed)
+        : problem(problem), algorithm(std::move(algorithm)), packed(std::move(packed)) {}
+
+    Correlation problem;
+    std::unique_ptr<Algorithm> algorithm;
+    /// Null if the weights change from run to run.
+    std::shared_ptr<void> packed;
+  };
+
+  /// Keeps a NaN or an infinity to the windows that cover it. This is rare, so it plans nothing ahead.
+  void run_directly(const Correlation& problem, Rows source, Weights weights, const Destination& destination) const {
+    const auto direct = make_direct(problem, target_);
+    const int64_t pitch = aligned(direct->scratch.per_thread);
+    const auto packed = pack_now(*direct, target_.threads, weights),
+               memory = allocate(target_.threads * pitch * sizeof(float));
+    direct->run({target_.threads, nullptr, {static_cast<float*>(memory.get()), pitch}}, source,
+                static_cast<float*>(packed.get()), destination);
+  }
+
+  Target target_;
+  Activation activation_;
+  Convolution::Operands<size_t> operands_;
+  std::vector<Phase> phases_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operator> make_operator(const Convolution& op, const Job& job) {
+  return std::make_unique<ConvolutionOperator>(op, job);
+}
+
+std::unique_ptr<Operator> make_operator(const ConvolutionWeightGradient& op, const Job& job) {
+  const Shape& weights = job.output().shape;
+  const Correlation problem =
+      Correlation::of(op.window, job.input().shape[0], op.groups, weights[3], weights[0] / op.groups);
+  std::shared_ptr<const GradientAlgorithm> chosen = job.optimize ? make_winograd_gradient(problem, job) : nullptr;
+  if (!chosen)
+    chosen = problem.is_depthwise() ? make_depthwise_gradient(problem, job) : make_direct_gradient(problem, job);
+
+  // Parts are fixed when compiling and added in order, so every run gives the same bits.
+  const int64_t count = weights.elements();
+  const Split sums = Split::among(job.threads, count, elements_per_task);
+  const auto run = [=, add = (*job.kernels)[Function::add]](const Frame& frame) {
+    const auto part_sum = [&](int64_t part) {
+      return part == 0 ? frame.output().data : frame.shared + (part - 1) * aligned(count);
+    };
+    frame.for_each(chosen->parts * chosen->pieces, [&](int64_t task, float* scratch) {
+      const int64_t part = task / chosen->pieces;
+      chosen->run(frame.input(0), frame.input(1), part, task % chosen->pieces, scratch, part_sum(part));
+    });
+    frame.for_each(chosen->parts > 1 ? sums.count : 0, [&](int64_t task, float*) {
+      float* const total = part_sum(0) + sums.start(task);
+      for (int64_t part = 1; part < chosen->parts; ++part)
+        add({}, total, part_sum(part) + sums.start(task), nullptr, total, sums.size(task));
+    });
+  };
+  auto gradient = as_operator(run, {(chosen->parts - 1) * aligned(count), chosen->scratch_floats});
+  gradient->algorithm = chosen->name;
+  return gradient;
+}
+
+}  // namespace mpsnn::cpu

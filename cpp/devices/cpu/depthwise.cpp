@@ -1,0 +1,144 @@
+#include "devices/cpu/correlation.h"
+
+namespace mpsnn::cpu {
+namespace {
+
+/// Walks the results of a depthwise convolution in strips.
+class Strips {
+ public:
+  Strips(const Correlation& problem, const Kernels& kernels) : problem_(problem), zeros_(problem.groups) {
+    const WindowAxis& columns = problem.window.columns;
+    const auto fits = [&](const DepthwiseKernels& line) {
+      return line.taps == columns.taps && line.stride == columns.stride && columns.dilation == 1;
+    };
+    const auto* const general = std::end(kernels.depthwise) - 1;
+    kernel = std::find_if(kernels.depthwise, general, fits);
+    lines_per_row_ = kernel == general ? columns.taps : 1;
+    pixel_step_ = kernel == general ? columns.stride : 1;
+    span_ = (Strip::width - 1) * kernel->stride + kernel->taps;
+  }
+
+  const DepthwiseKernels* kernel;
+
+  int64_t rows() const { return problem_.images * problem_.window.rows.result; }
+  int64_t table_floats() const { return aligned(2 * problem_.window.rows.taps * lines_per_row_ * span_); }
+
+  /// Calls `visit(strip, first_tap, image, row, column, count)`. Rows of taps outside the image are left out.
+  template <class Visit>
+  void for_each(Rows source, int64_t first_row, int64_t end_row, float* memory, const Visit& visit) const {
+    const auto& [rows, columns] = problem_.window;
+    auto* const table = reinterpret_cast<const float**>(memory);
+    for (int64_t line = first_row; line < end_row; ++line) {
+      const int64_t image = line / rows.result, row = line % rows.result;
+      const int64_t top = rows.first_tap_from(row, 0), bottom = rows.first_tap_from(row, rows.source);
+      for (int64_t column = 0; column < columns.result; column += Strip::width) {
+        const float** entry = table;
+        for (int64_t down = top; down < bottom; ++down) {
+          const Rows pixels = source.from((image * rows.source + rows.position(row, down)) * columns.source);
+          for (int64_t across = 0; across < lines_per_row_; ++across) {
+            for (int64_t step = 0, x = columns.position(column, across); step < span_; ++step, x += pixel_step_) {
+              *entry++ = x >= 0 && x < columns.source ? pixels[x] : zeros_.data();
+            }
+          }
+        }
+        visit(Strip{(bottom - top) * lines_per_row_, problem_.groups, table}, top * columns.taps, image, row, column,
+              std::min<int64_t>(Strip::width, columns.result - column));
+      }
+    }
+  }
+
+ private:
+  Correlation problem_;
+  std::vector<float> zeros_;
+  int64_t lines_per_row_, pixel_step_, span_;
+};
+
+class Depthwise final : public Algorithm {
+ public:
+  Depthwise(const Correlation& problem, const Target& target)
+      : kernels_(*target.kernels),
+        problem_(problem),
+        strips_(problem, kernels_),
+        pitch_(aligned(problem.groups)),
+        tasks_(Split::among(target.threads, strips_.rows(),
+                            elements_per_task / (problem.window.columns.result * pitch_))) {
+    name = "depthwise";
+    packed_floats = problem.window.taps() * pitch_;
+    scratch.per_thread = strips_.table_floats();
+  }
+
+  void pack(const Workers&, Weights weights, float* packed) const override {
+    // The groups take the place of one panel's output channels.
+    Correlation as_panel = problem_;
+    as_panel.weights.output = problem_.weights.group;
+    Panels all(problem_.groups, kernels_);
+    all.width = all.lanes = pitch_;
+    pack_panel(kernels_, as_panel, weights, 0, all, 0, 0, 1, packed);
+  }
+
+  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
+    const Rows weights{const_cast<float*>(packed), pitch_};
+    workers.for_each(tasks_.count, [&](int64_t task, float* memory) {
+      strips_.for_each(source, tasks_.start(task), tasks_.start(task + 1), memory,
+                       [&](const Strip& strip, int64_t tap, int64_t image, int64_t row, int64_t column, int64_t count) {
+                         const int64_t pixel = problem_.result_pixel(image, row, column);
+                         const Destination own{destination.result.from(pixel), destination.addend.from(pixel),
+                                               destination.bias, destination.activation};
+                         strips_.kernel->forward(strip, weights.from(tap), own, count, problem_.results.column);
+                       });
+    });
+    return true;
+  }
+
+ private:
+  const Kernels& kernels_;
+  Correlation problem_;
+  Strips strips_;
+  int64_t pitch_;
+  Split tasks_;
+};
+
+class DepthwiseGradient final : public GradientAlgorithm {
+ public:
+  DepthwiseGradient(const Correlation& problem, const Target& target)
+      : kernels_(*target.kernels), problem_(problem), strips_(problem, kernels_), pitch_(aligned(problem.groups)) {
+    rows_ =
+        Split::among(target.threads, strips_.rows(), 4 * elements_per_task / (problem.window.columns.result * pitch_));
+    // A part's sums are float32, so it takes a bounded number of strips.
+    rows_.count = std::clamp(ceil_divide(problem.pixels(), 4096 * Strip::width), rows_.count, rows_.total);
+    name = "depthwise";
+    parts = rows_.count;
+    scratch_floats = strips_.table_floats() + problem.window.taps() * pitch_;
+  }
+
+  void run(Rows source, Rows gradient, int64_t part, int64_t, float* memory, float* result) const override {
+    const int64_t taps = problem_.window.taps();
+    const Rows totals{memory + strips_.table_floats(), pitch_};
+    std::fill_n(totals.data, taps * pitch_, 0.0f);
+    strips_.for_each(source, rows_.start(part), rows_.start(part + 1), memory,
+                     [&](const Strip& strip, int64_t tap, int64_t image, int64_t row, int64_t column, int64_t count) {
+                       strips_.kernel->weight_gradient(strip, gradient.from(problem_.result_pixel(image, row, column)),
+                                                       count, totals.from(tap));
+                     });
+    kernels_.copy({totals.data, 1, pitch_}, {result, taps, 1}, problem_.groups, taps);
+  }
+
+ private:
+  const Kernels& kernels_;
+  Correlation problem_;
+  Strips strips_;
+  int64_t pitch_;
+  Split rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Algorithm> make_depthwise(const Correlation& problem, const Target& target) {
+  return std::make_unique<Depthwise>(problem, target);
+}
+
+std::unique_ptr<GradientAlgorithm> make_depthwise_gradient(const Correlation& problem, const Target& target) {
+  return std::make_unique<DepthwiseGradient>(problem, target);
+}
+
+}  // namespace mpsnn::cpu

@@ -1,0 +1,127 @@
+// The register-tiled matrix product. A tile keeps its sums in registers, loads vectors from the right-hand panel,
+// and broadcasts single elements from the left, which it reads where they lie.
+
+#include "devices/cpu/kernels/activation.h"
+
+namespace mpsnn::cpu::MPSNN_ISA {
+namespace {
+
+constexpr int max_vectors = registers / 8 + (registers == 15);
+constexpr int64_t cache_line = 64;
+
+/// Each row needs a register for its pointer as well.
+constexpr int max_rows(int vectors) {
+  return (registers - vectors - 1) / vectors < 10 ? (registers - vectors - 1) / vectors : 10;
+}
+
+template <int Height, int Vectors>
+MPSNN_INLINE void store_tile(Vector (&sums)[Height * Vectors], const Product& product, const int64_t (&rows)[Height]) {
+  const Destination destination = product.destination;
+  const Part last(product.columns - (Vectors - 1) * lanes);
+  const auto load_vector = [&](const float* row, int vector) MPSNN_LAMBDA {
+    return vector + 1 < Vectors ? load(row + vector * lanes) : last.load(row + vector * lanes);
+  };
+  if (destination.bias) {
+    MPSNN_UNROLL
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const Vector bias = load_vector(destination.bias, vector);
+      MPSNN_UNROLL
+      for (int row = 0; row < Height; ++row) sums[row * Vectors + vector] += bias;
+    }
+  }
+  if (destination.addend.data) {
+    MPSNN_UNROLL
+    for (int sum = 0; sum < Height * Vectors; ++sum)
+      sums[sum] += load_vector(destination.addend[rows[sum / Vectors]], sum % Vectors);
+  }
+  rectify(sums, destination.activation);
+  MPSNN_UNROLL
+  for (int sum = 0; sum < Height * Vectors; ++sum) {
+    float* const result = destination.result[rows[sum / Vectors]] + sum % Vectors * lanes;
+    sum % Vectors + 1 < Vectors ? store(result, sums[sum]) : last.store(result, sums[sum]);
+  }
+  if (needs_second_pass(destination.activation)) {
+    for (const int64_t row : rows) finish_activation(*destination.activation, destination.result[row], product.columns);
+  }
+}
+
+/// Each term prefetches from `upcoming`, which moves on by `upcoming_step` bytes.
+template <int Height, int Vectors>
+void multiply_tile(const Product& product, int64_t first_row, const char* upcoming, int64_t upcoming_step) {
+  int64_t rows[Height];
+  MPSNN_UNROLL
+  for (int row = 0; row < Height; ++row)
+    rows[row] = product.destination_rows ? product.destination_rows[first_row + row] : first_row + row;
+  if (product.destination.addend.data) {
+    for (const int64_t row : rows) {
+      for (int column = 0; column < Vectors * lanes; column += cache_line / 4)
+        prefetch_to_l1(product.destination.addend[row] + column);
+    }
+  }
+
+  Vector sums[Height * Vectors];
+  MPSNN_UNROLL
+  for (Vector& sum : sums) sum = Vector(0.0f);
+  const float* right = product.right;
+  const int64_t step = product.left_step;
+  for (int64_t segment = 0; segment < product.segments; ++segment) {
+    const float* left[Height];
+    MPSNN_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      left[row] = product.left_table
+                      ? product.left_table[segment * product.rows + first_row + row] + product.left_offset
+                      : product.left + (first_row + row) * product.left_pitch;
+    }
+    const float* const end = right + product.depth * Vectors * lanes;
+    for (int64_t term = 0; right != end; term += step, right += Vectors * lanes) {
+      Vector weights[Vectors];
+      MPSNN_UNROLL
+      for (int vector = 0; vector < Vectors; ++vector) weights[vector] = load(right + vector * lanes);
+      if constexpr (Vectors == max_vectors || Height <= 6) {
+        prefetch_to_l2(upcoming);
+        if constexpr (Vectors * lanes > 32) prefetch_to_l2(upcoming + cache_line);
+        upcoming += upcoming_step;
+      }
+      MPSNN_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        const Vector element(left[row][term]);
+        MPSNN_UNROLL
+        for (int vector = 0; vector < Vectors; ++vector) {
+          sums[row * Vectors + vector] = xsimd::fma(element, weights[vector], sums[row * Vectors + vector]);
+        }
+      }
+    }
+  }
+  store_tile<Height, Vectors>(sums, product, rows);
+}
+
+template <int Vectors, int... Heights>
+void multiply_panel(const Product& product, std::integer_sequence<int, Heights...>) {
+  static constexpr decltype(&multiply_tile<1, Vectors>) tiles[] = {multiply_tile<Heights + 1, Vectors>...};
+  // Rows are shared out evenly, since a tile of one or two cannot hide the latency of its sums.
+  const int64_t count = (product.rows + max_rows(Vectors) - 1) / max_rows(Vectors);
+  const int64_t height = product.rows / count, taller = product.rows % count;
+  const int64_t terms = product.segments * product.depth;
+  const int64_t step = terms > 0 ? smaller(product.upcoming_count * 4 / (count * terms), 2 * cache_line) : 0;
+  const char* const upcoming = reinterpret_cast<const char*>(product.upcoming ? product.upcoming : product.right);
+  for (int64_t tile = 0, row = 0; tile < count; row += height + (tile++ < taller)) {
+    tiles[height - (tile >= taller)](product, row, upcoming + tile * terms * step, step);
+  }
+}
+
+template <int Vectors = max_vectors>
+void multiply(const Product& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns <= (Vectors - 1) * lanes) return multiply<Vectors - 1>(product);
+  }
+  multiply_panel<Vectors>(product, std::make_integer_sequence<int, max_rows(Vectors)>());
+}
+
+}  // namespace
+
+void add_product_kernels(Kernels& kernels) {
+  kernels.panel_width = max_vectors * lanes;
+  kernels.multiply = multiply<>;
+}
+
+}  // namespace mpsnn::cpu::MPSNN_ISA

@@ -1,0 +1,367 @@
+// Winograd convolution. A task takes a block of tiles through all three stages, so that what lies between them
+// stays in its cache: transform the source, multiply at each point, transform back.
+
+#include <atomic>
+#include <cstdlib>
+
+#include "core/text.h"
+#include "devices/cpu/correlation.h"
+
+namespace mpsnn::cpu {
+namespace {
+
+constexpr int max_tile_pixels = 64;
+/// Rounding errors grow with the length of a sum, and the transforms magnify them, so long sums go in blocks.
+constexpr int64_t max_terms = 256;
+
+double knob(const char* name, double fallback) {
+  const char* value = std::getenv(name);
+  return value ? std::atof(value) : fallback;
+}
+
+/// The tiles that cover a correlation's results. With dilation, a tile takes every so many pixels.
+class Tiles {
+ public:
+  Tiles(const Correlation& problem, const WinogradKernels& transform) : problem_(problem), outputs_(transform.outputs) {
+    down_ = count_along(problem.window.rows);
+    across_ = count_along(problem.window.columns);
+  }
+
+  int64_t count() const { return problem_.images * down_ * across_; }
+
+  struct Corner {
+    int64_t image, row, column;
+  };
+  /// The first result of a tile.
+  Corner corner(int64_t tile) const {
+    const auto start = [&](const WindowAxis& axis, int64_t index) {
+      return index / axis.dilation * axis.dilation * outputs_ + index % axis.dilation;
+    };
+    return {tile / (down_ * across_), start(problem_.window.rows, tile / across_ % down_),
+            start(problem_.window.columns, tile % across_)};
+  }
+
+  void source_pixels(int64_t tile, int side, Rows source, const float* zeros, const float** pixels) const {
+    const auto& [rows, columns] = problem_.window;
+    const auto [image, row, column] = corner(tile);
+    for (int y = 0; y < side; ++y) {
+      for (int x = 0; x < side; ++x)
+        *pixels++ = problem_.source_pixel(source, image, rows.position(row, y), columns.position(column, x), zeros);
+    }
+  }
+
+  /// The destination pixel of each result, or -1 where the tile overhangs.
+  void result_pixels(int64_t tile, int64_t* pixels) const {
+    const auto& [rows, columns] = problem_.window;
+    const auto [image, row, column] = corner(tile);
+    for (int64_t y = row; y < row + outputs_ * rows.dilation; y += rows.dilation) {
+      for (int64_t x = column; x < column + outputs_ * columns.dilation; x += columns.dilation) {
+        *pixels++ = y < rows.result && x < columns.result ? problem_.result_pixel(image, y, x) : -1;
+      }
+    }
+  }
+
+ private:
+  int64_t count_along(const WindowAxis& axis) const {
+    return axis.dilation * ceil_divide(axis.result, axis.dilation * outputs_);
+  }
+
+  Correlation problem_;
+  int64_t outputs_, down_, across_;
+};
+
+/// The floats from one point's matrix to the next. An odd number of cache lines spreads them over all the sets.
+int64_t point_step(int64_t floats) { return aligned(floats) | 16; }
+
+std::string name_of(const WinogradKernels& transform) {
+  return text("winograd F(", transform.outputs, 'x', transform.outputs, ", ", transform.taps, 'x', transform.taps, ')');
+}
+
+/// Estimates in cycles of one core. They depend on shapes alone, so a layer gets the same algorithm on every run.
+struct Costs {
+  const Correlation& problem;
+  const Kernels& kernels;
+
+  static constexpr double bytes_per_cycle = 7;
+
+  double vectors(int64_t channels) const { return static_cast<double>(ceil_divide(channels, kernels.lanes)); }
+  /// Of one multiply-add for every input and output channel.
+  double product() const { return static_cast<double>(problem.inputs) * vectors(problem.outputs) / 2; }
+  /// Of reading one weight for every input and output channel from beyond the caches.
+  double traffic() const {
+    return static_cast<double>(problem.inputs * problem.outputs) * sizeof(float) / bytes_per_cycle;
+  }
+  /// Of one point of one tile, in and out.
+  double transforms(const WinogradKernels& transform) const {
+    return (vectors(problem.inputs) + vectors(problem.outputs) + 1) * (2.5 + 0.25 * transform.points());
+  }
+  /// Prefetching hides most of the shorter of the two.
+  static double overlapped(double first, double second) {
+    return std::max(first, second) + 0.3 * std::min(first, second);
+  }
+};
+
+/// The transform with the least `cost(transform, tiles)`, if that is under `limit`.
+template <class Cost>
+const WinogradKernels* cheapest(const Correlation& problem, const Kernels& kernels, double limit, const Cost& cost) {
+  const auto& [rows, columns] = problem.window;
+  const WinogradKernels* best = nullptr;
+  if (rows.stride != 1 || columns.stride != 1 || rows.taps != columns.taps || problem.is_depthwise()) return best;
+  for (const WinogradKernels& transform : kernels.winograd) {
+    if (transform.taps != rows.taps) continue;
+    if (knob("WINO", -1) >= 0) {
+      if (knob("WINO", -1) == transform.points()) return &transform;
+      continue;
+    }
+    const double own = transform.points() * transform.points() *
+                       cost(transform, static_cast<double>(Tiles(problem, transform).count()));
+    if (own < limit) std::tie(limit, best) = std::pair(own, &transform);
+  }
+  return best;
+}
+
+class Winograd final : public Algorithm {
+ public:
+  Winograd(const Correlation& problem, const Target& target, const WinogradKernels& transform)
+      : kernels_(*target.kernels),
+        transform_(transform),
+        problem_(problem),
+        tiles_(problem, transform),
+        panels_(problem.outputs, kernels_),
+        terms_(Split::at_most(problem.inputs, max_terms)),
+        points_(transform.points() * transform.points()),
+        input_pitch_(round_up(problem.inputs, kernels_.lanes)),
+        threads_(threads_for(problem.multiply_adds() / 2, target.threads)),
+        zeros_(problem.inputs) {
+    // Small weights stay in L2 beside a small block. Large ones stream by, and a larger block pays for the trip.
+    const int64_t tile_floats = points_ * (input_pitch_ + panels_.width),
+                  weight_floats = points_ * problem.inputs * panels_.padded_channels();
+    const int64_t most = static_cast<int64_t>(knob("TILES", weight_floats <= 160 * 1024
+                                                                ? std::clamp<int64_t>(64 * 1024 / tile_floats, 12, 48)
+                                                            : problem.inputs <= 128 ? 30
+                                                                                    : 54));
+    blocks_ = Split::at_most(tiles_.count(), most);
+    panel_runs_ = {panels_.count, 1};
+    if (blocks_.count * problem.groups < 4 * threads_ && blocks_.count * problem.groups % threads_ != 0) {
+      // Threads share out the panels if the weights outweigh the tiles. Each then transforms the source for itself.
+      const bool splits_panels = panels_.count > 1 && tiles_.count() < problem.outputs / 4;
+      if (splits_panels) panel_runs_.count = std::min<int64_t>(panels_.count, ceil_divide(threads_, blocks_.count));
+      if (blocks_.count * panel_runs_.count % threads_ != 0) {
+        blocks_.count =
+            std::min(round_up(blocks_.count * panel_runs_.count, threads_) / panel_runs_.count, tiles_.count());
+      }
+    }
+    source_step_ = point_step(blocks_.longest() * input_pitch_);
+    product_step_ = point_step(blocks_.longest() * panels_.width);
+
+    name = name_of(transform);
+    packed_floats = problem.groups * weight_floats;
+    scratch.per_thread =
+        std::max(points_ * (source_step_ + product_step_), problem.window.taps() * inputs_per_packing * panels_.width);
+  }
+
+  void pack(const Workers& workers, Weights weights, float* packed) const override {
+    const int64_t slices = ceil_divide(problem_.inputs, inputs_per_packing);
+    workers.for_each(problem_.groups * panels_.count * slices, [&](int64_t task, float* taps) {
+      const int64_t group = task / slices / panels_.count, panel = task / slices % panels_.count,
+                    pitch = panels_.padded_size(panel);
+      const int64_t first = task % slices * inputs_per_packing,
+                    count = std::min(inputs_per_packing, problem_.inputs - first);
+      pack_panel(kernels_, problem_, weights, group, panels_, panel, first, count, taps);
+      transform_.transform_weights(taps, count * pitch, count * pitch,
+                                   packed + panel_offset(group, panel) + first * pitch, problem_.inputs * pitch);
+    });
+  }
+
+  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
+    std::atomic<bool> is_finite = true;
+    const int64_t tasks = problem_.groups * blocks_.count * panel_runs_.count;
+    Workers{std::min(threads_, workers.threads), nullptr, workers.scratch}.for_each(tasks, [&](int64_t task,
+                                                                                               float* sources) {
+      const int64_t run = task / (problem_.groups * blocks_.count), group = task % problem_.groups,
+                    block = task / problem_.groups % blocks_.count;
+      const int64_t first = blocks_.start(block), count = blocks_.size(block);
+      float* const products = sources + points_ * source_step_;
+      for (int64_t tile = 0; tile < count; ++tile) {
+        const float* pixels[max_tile_pixels];
+        tiles_.source_pixels(first + tile, transform_.points(), source.from(0, group * problem_.inputs), zeros_.data(),
+                             pixels);
+        transform_.transform_source(pixels, problem_.inputs, sources + tile * input_pitch_, source_step_);
+      }
+      for (int64_t panel = panel_runs_.start(run); panel < panel_runs_.start(run + 1); ++panel) {
+        const int64_t pitch = panels_.padded_size(panel);
+        multiply(sources, count, packed, packed + panel_offset(group, panel), {products, pitch});
+        const Destination own = from_channel(destination, group * problem_.outputs + panels_.start(panel));
+        for (int64_t tile = 0; tile < count; ++tile) {
+          int64_t pixels[max_tile_pixels];
+          tiles_.result_pixels(first + tile, pixels);
+          if (!transform_.transform_result(products + tile * pitch, product_step_, panels_.size(panel), pixels, own))
+            is_finite = false;
+        }
+      }
+    });
+    return is_finite;
+  }
+
+ private:
+  static constexpr int64_t inputs_per_packing = 16;
+
+  int64_t panel_offset(int64_t group, int64_t panel) const {
+    return (group * panels_.padded_channels() + panels_.start(panel)) * points_ * problem_.inputs;
+  }
+
+  void multiply(const float* sources, int64_t count, const float* packed, const float* weights, Rows products) const {
+    Product product{
+        .rows = count, .columns = products.pitch, .left_pitch = input_pitch_, .right = weights, .destination = {}};
+    for (int64_t point = 0; point < points_; ++point) {
+      const Rows sums = products.from(0, point * product_step_);
+      for (int64_t block = 0; block < terms_.count; ++block) {
+        product.depth = terms_.size(block);
+        product.left = sources + point * source_step_ + terms_.start(block);
+        product.destination = {sums, block > 0 ? sums : Rows{}};
+        const int64_t size = product.depth * products.pitch;
+        product.upcoming = product.right + size;
+        product.upcoming_count = std::min(size, packed + packed_floats - product.upcoming);
+        kernels_.multiply(product);
+        product.right += size;
+      }
+    }
+  }
+
+  const Kernels& kernels_;
+  const WinogradKernels& transform_;
+  Correlation problem_;
+  Tiles tiles_;
+  Panels panels_;
+  Split terms_, blocks_, panel_runs_;
+  int64_t points_, input_pitch_, source_step_, product_step_;
+  int threads_;
+  std::vector<float> zeros_;
+};
+
+/// At each point, the gradient of the transformed weights is a sum over tiles. A piece keeps those sums for a block
+/// of outputs and inputs, and transforms them back at the end.
+class WinogradGradient final : public GradientAlgorithm {
+ public:
+  static constexpr int64_t block_channels = 64;
+
+  WinogradGradient(const Correlation& problem, const Target& target, const WinogradKernels& transform)
+      : kernels_(*target.kernels),
+        transform_(transform),
+        problem_(problem),
+        tiles_(problem, transform),
+        inputs_(problem.inputs, kernels_),
+        panel_runs_(Split::at_most(inputs_.count, block_channels / kernels_.panel_width)),
+        outputs_(Split::at_most(problem.outputs, static_cast<int64_t>(knob("WOUT", 2 * block_channels)))),
+        points_(transform.points() * transform.points()),
+        chunk_tiles_(static_cast<int64_t>(knob("WTILES", 48))),
+        zeros_(std::max(problem.inputs, problem.outputs)) {
+    const int threads = threads_for(problem.multiply_adds() / 2, target.threads);
+    name = name_of(transform);
+    pieces = problem.groups * outputs_.count * panel_runs_.count;
+    parts = std::min<int64_t>(pieces % threads == 0 || pieces > 4 * threads ? 1 : threads, tiles_.count());
+    output_pitch_ = aligned(outputs_.longest());
+    source_step_ = point_step(chunk_tiles_ * inputs_.width);
+    gradient_step_ = point_step(chunk_tiles_ * output_pitch_);
+    total_step_ = point_step(outputs_.longest() * inputs_.width);
+    scratch_floats = points_ * (source_step_ + gradient_step_ + panel_runs_.longest() * total_step_);
+  }
+
+  void run(Rows source, Rows gradient, int64_t part, int64_t piece, float* sources, float* result) const override {
+    const int64_t run = piece % panel_runs_.count, block = piece / panel_runs_.count % outputs_.count;
+    const int64_t group = piece / panel_runs_.count / outputs_.count, outputs = outputs_.size(block);
+    const int64_t first_output = group * problem_.outputs + outputs_.start(block), first_panel = panel_runs_.start(run);
+    float* const gradients = sources + points_ * source_step_;
+    const auto totals = [&](int64_t panel) {
+      return Rows{gradients + points_ * (gradient_step_ + (panel - first_panel) * total_step_),
+                  inputs_.padded_size(panel)};
+    };
+
+    const Split tiles{tiles_.count(), parts}, chunks = Split::at_most(tiles.size(part), chunk_tiles_);
+    for (int64_t chunk = 0; chunk < chunks.count; ++chunk) {
+      const int64_t first = tiles.start(part) + chunks.start(chunk), count = chunks.size(chunk);
+      transform_gradients(gradient.from(0, first_output), outputs, first, count, gradients);
+      for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
+        const int64_t pitch = inputs_.padded_size(panel);
+        for (int64_t tile = 0; tile < count; ++tile) {
+          const float* pixels[max_tile_pixels];
+          tiles_.source_pixels(first + tile, transform_.points(),
+                               source.from(0, group * problem_.inputs + inputs_.start(panel)), zeros_.data(), pixels);
+          transform_.transform_source(pixels, inputs_.size(panel), sources + tile * pitch, source_step_);
+        }
+        for (int64_t point = 0; point < points_; ++point) {
+          const Rows sums = totals(panel).from(0, point * total_step_);
+          kernels_.multiply({.rows = outputs,
+                             .columns = pitch,
+                             .depth = count,
+                             .left = gradients + point * gradient_step_,
+                             .left_pitch = 1,
+                             .left_step = output_pitch_,
+                             .right = sources + point * source_step_,
+                             .destination = {sums, chunk > 0 ? sums : Rows{}},
+                             .upcoming = gradients + (point + 1) * gradient_step_,
+                             .upcoming_count = gradient_step_});
+        }
+      }
+    }
+
+    const Rows taps{result, problem_.inputs};
+    for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
+      for (int64_t output = 0; output < outputs; ++output) {
+        transform_.restore_weights(totals(panel)[output], total_step_, inputs_.size(panel),
+                                   taps.from((first_output + output) * problem_.window.taps(), inputs_.start(panel)));
+      }
+    }
+  }
+
+ private:
+  void transform_gradients(Rows gradient, int64_t channels, int64_t first, int64_t count, float* points) const {
+    for (int64_t tile = 0; tile < count; ++tile) {
+      int64_t places[max_tile_pixels];
+      const float* pixels[max_tile_pixels];
+      tiles_.result_pixels(first + tile, places);
+      std::transform(places, places + transform_.outputs * transform_.outputs, pixels,
+                     [&](int64_t place) { return place < 0 ? zeros_.data() : gradient[place]; });
+      transform_.transform_gradient(pixels, channels, points + tile * output_pitch_, gradient_step_);
+    }
+  }
+
+  const Kernels& kernels_;
+  const WinogradKernels& transform_;
+  Correlation problem_;
+  Tiles tiles_;
+  Panels inputs_;
+  Split panel_runs_, outputs_;
+  int64_t points_, chunk_tiles_, output_pitch_, source_step_, gradient_step_, total_step_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace
+
+std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks) {
+  const Costs costs{problem, *target.kernels};
+  const double traffic = costs.traffic() * (repacks ? 2.5 : 1);
+  const double direct = static_cast<double>(problem.window.taps()) *
+                        Costs::overlapped(static_cast<double>(problem.pixels()) * costs.product(), traffic);
+  const auto* transform =
+      cheapest(problem, *target.kernels, 0.9 * direct, [&](const WinogradKernels& candidate, double tiles) {
+        return Costs::overlapped(tiles * costs.product(), traffic) + tiles * costs.transforms(candidate);
+      });
+  return transform ? std::make_unique<Winograd>(problem, target, *transform) : nullptr;
+}
+
+std::unique_ptr<GradientAlgorithm> make_winograd_gradient(const Correlation& problem, const Target& target) {
+  const Costs costs{problem, *target.kernels};
+  const double direct = problem.multiply_adds() / static_cast<double>(problem.groups) / (2 * target.kernels->lanes);
+  const double product = costs.vectors(problem.inputs) * static_cast<double>(problem.outputs) / 2;
+  // Each block of outputs transforms the source again, and each block of inputs the gradient.
+  const double repeats =
+      std::max(1.0, std::min<double>(problem.inputs, problem.outputs) / (1.5 * WinogradGradient::block_channels));
+  const auto* transform =
+      cheapest(problem, *target.kernels, 0.9 * direct, [&](const WinogradKernels& candidate, double tiles) {
+        return (tiles + 12) * product + tiles * repeats * costs.transforms(candidate);
+      });
+  return transform ? std::make_unique<WinogradGradient>(problem, target, *transform) : nullptr;
+}
+
+}  // namespace mpsnn::cpu
