@@ -230,12 +230,12 @@ class ElementwiseOperator final : public Operator {
     void fold(float* totals, int64_t rows, int64_t columns, Combine combine, float* result) const {
       const Kernels& kernels = self_.kernels_;
       const Shape& strides = self_.reduced_strides();
-      if (strides[-1] == 0) return kernels.reduce_rows(combine, {totals, columns}, rows, columns, result);
       const Formula formula = formula_of(combine);
       for (; strides[-2] == 0 && rows > 1; rows -= rows / 2) {
         kernels[formula.function](formula, totals, totals + (rows - rows / 2) * columns, nullptr, totals,
                                   rows / 2 * columns);
       }
+      if (strides[-1] == 0) return kernels.reduce_rows(combine, {totals, columns}, rows, columns, result);
       kernels.copy({totals, columns, 1}, {result, strides[-2], 1}, rows, columns);
     }
 
