@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from ..._arrays import Array
-from . import sizes
+from . import grids, sizes
 from .operator import Operator, converts
 from .sizes import Size, Symbolic
 
@@ -81,6 +81,8 @@ def _as_array(elements: Any) -> Array:
 def evaluate_sizes(node: onnx.NodeProto, op: Operator) -> list[Array]:
     """Runs a node over arrays that hold open sizes."""
     arrays: list[Any] = op.inputs
+    if grids.concerns(op):
+        return [grids.evaluate(op)]
     if op.type in {"Shape", "Size"}:
         return evaluate(node, [np.zeros(arrays[0].shape)], op.opset)
     if op.type in _MOVERS:

@@ -10,6 +10,7 @@ import numpy as np
 from ... import nodes
 from . import sizes
 from .elementwise import combined
+from .grids import Grid
 from .operator import Operator, converts
 from .sizes import Size, Writer
 from .tensor import Tensor, image_order, shared_order
@@ -142,8 +143,11 @@ def split(op: Operator) -> list[Tensor]:
 
 @converts("Gather", integers=True)
 def gather(op: Operator) -> Tensor:
-    x, indices = op.tensor(), op.constant(1, "indices")
+    x = op.tensor()
     axis = x.axis(op.get("axis", 0))
+    if (grid := Grid.of(op.inputs[1])) and grid.counts_up_to(x.shape[axis]):
+        return x.reshaped([*x.shape[:axis], *grid.shape, *x.shape[axis + 1 :]])
+    indices = op.constant(1, "indices")
     if not 0 < indices.size <= _MAX_SLICES:
         raise ValueError(f"{indices.size} indices; there can be 1 to {_MAX_SLICES}")
     parts = [_sliced(x, {axis: (index, index + 1 or sys.maxsize, 1)}) for index in indices.ravel().tolist()]

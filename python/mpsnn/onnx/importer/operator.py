@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ..._arrays import Array
-from .sizes import Size
+from .sizes import Size, Symbolic
 from .tensor import Tensor
 
 Value: TypeAlias = Tensor | Array
@@ -92,7 +92,7 @@ class Operator:
     def sizes(self, index: int, name: str) -> list[Size]:
         """Like `setting`, for integers that may follow from the sizes of the inputs."""
         value = self._input(index) if self.has(index) else np.array(self.get(name, []), np.int64)
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) or not all(isinstance(size, int | Symbolic) for size in value.ravel().tolist()):
             raise ValueError(f"{name} computed at run time")
         return list(value.ravel().tolist())
 
