@@ -30,7 +30,7 @@ std::vector<NodeReport> report_filters(const Graph& graph, const std::vector<Sha
   for (const Step& step : std::views::reverse(program.steps)) {
     if (std::ranges::none_of(step.outputs, [&](ValueId output) { return is_needed[output]; })) continue;
     for (const ValueId input : step.inputs) is_needed[input] = true;
-    if (!step.nodes.empty()) reports[step.nodes[0]].operations += program.operations(step);
+    if (!step.nodes.empty() && !step.op.as<Alias>()) reports[step.nodes[0]].operations += program.operations(step);
   }
   return reports;
 }

@@ -58,9 +58,9 @@ class Summary:
             )
             for row in self.nodes
         )
-        totals = f"{self.parameters:,} parameters, {self.operations:,.0f} operations"
+        totals = f"parameters: {self.parameters:,}, operations: {self.operations:,.0f}"
         header = ("node", "kind", "shape", "padding", "parameters", "operations", "runs in step")
-        return table(header, "<<<<>><", rows, f"{len(self.nodes)} nodes in {len(self.steps)} steps, {totals}")
+        return table(header, "<<<<>><", rows, f"nodes: {len(self.nodes)}, steps: {len(self.steps)}, {totals}")
 
 
 def summary(graph: Graph, *shapes: Any) -> Summary:

@@ -58,7 +58,8 @@ class _Walk:
         """Tensors whose node was refused. Those in `_values` have a stand-in, so that their readers are checked too."""
         versions = [entry.version for entry in file.proto.opset_import if entry.domain in _STANDARD_DOMAINS]
         self._opset = versions[0] if versions else FIRST_OPSET
-        if not FIRST_OPSET <= self._opset <= (last := onnx.defs.onnx_opset_version()):
+        last = onnx.defs.onnx_opset_version()
+        if not FIRST_OPSET <= self._opset <= last:
             raise UnsupportedModelError(f"{file.name} has opset {self._opset}; it must be {FIRST_OPSET} to {last}")
 
     def read_inputs(self, shapes: dict[str, Sequence[int]]) -> list[ImageNode]:
