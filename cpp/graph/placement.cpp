@@ -147,6 +147,8 @@ EdgeMode place_by_method(Placement& placement, const WindowRequest& request, con
 
   Kernel kernel{.size = request.size, .stride = request.stride, .dilation = request.dilation};
   kernel.edge_mode = clamps ? EdgeMode::clamp : EdgeMode::zero;
+  // A named reference, since GCC assigns to a temporary when .* is applied to a conditional expression.
+  Pair& offset = transposed ? kernel.kernel_offset : kernel.offset;
   Pair result;
   for (const Direction& along : directions) {
     WindowAxis axis = unplaced_axis(image.*along.of, request, kernel, along);
@@ -157,7 +159,7 @@ EdgeMode place_by_method(Placement& placement, const WindowRequest& request, con
     }
     result.*along.of = std::max<int64_t>(axis.result, 0);
     // An MPS offset names the window's centre, not its corner.
-    (transposed ? kernel.kernel_offset : kernel.offset).*along.of = axis.extent() / 2 - axis.before;
+    offset.*along.of = axis.extent() / 2 - axis.before;
     if (request.kind == Kind::average && has(method, exclude_edges)) {
       kernel.zero_pad_size.*along.of = std::max<int64_t>(axis.before, 0);
     }
@@ -183,9 +185,9 @@ EdgeMode place_by_method(Placement& placement, const WindowRequest& request, con
 
   for (const Direction& along : directions) {
     WindowAxis axis = unplaced_axis(image.*along.of, request, kernel, along);
-    const int64_t offset = kernel.offset.*along.of, stride = kernel.stride.*along.of;
+    const int64_t centre = kernel.offset.*along.of, stride = kernel.stride.*along.of;
     axis.result = result.*along.of;
-    axis.before = axis.extent() / 2 - (transposed ? offset * stride + kernel.kernel_offset.*along.of : offset);
+    axis.before = axis.extent() / 2 - (transposed ? centre * stride + kernel.kernel_offset.*along.of : centre);
     if (request.kind == Kind::average) {
       const bool counts_all = kernel.edge_mode == EdgeMode::zero;
       axis.counted_before = counts_all ? std::max<int64_t>(axis.before, 0) : kernel.zero_pad_size.*along.of;
