@@ -7,6 +7,7 @@ Operands are given as mpsnn takes them, NHWC or OHWI. The reference gets and ret
 
 import math
 import os
+import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
@@ -193,3 +194,7 @@ def windows(x, size, kernel, before, stride=(1, 1), dilation=(1, 1), fill=0.0):
     inner_rows, inner_columns = rows.clamp(0, x.shape[2] - 1), columns.clamp(0, x.shape[3] - 1)
     taps = x[:, :, inner_rows, inner_columns]
     return taps if fill is None else torch.where((rows == inner_rows) & (columns == inner_columns), taps, fill)
+
+
+def resident_bytes():
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) * 1024

@@ -128,3 +128,16 @@ def test_a_block_is_one_step_and_a_concatenation_none_on_the_cpu():
     result = mpsnn.ConvolutionNode(mpsnn.ConcatenationNode(blocks), channels=4, kernel=1)
     steps = mpsnn.Graph(result, device="cpu").steps((1, 8, 8, 16))
     assert [step.kind for step in steps] == ["convolution+add+relu", "convolution+add+relu", "convolution"]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda y: y * y, lambda y: y + y, lambda y: 2 - y, lambda y: y * 0 + 1 / (y * y + 1)]
+)
+def test_arithmetic_on_a_convolution_alone(function):
+    check(
+        lambda x, w, b: function(mpsnn.ConvolutionNode(x, w, b)),
+        lambda x, w, b: function(F.conv2d(x, w, b)),
+        (2, 5, 6, 3),
+        weights(7, 1, 1, 3),
+        weights(7),
+    )
