@@ -22,6 +22,7 @@ class MemorySpace {
  public:
   virtual ~MemorySpace() = default;
   virtual Tensor copy_to_host(const Tensor& tensor) const = 0;
+  virtual Tensor copy_within(const Tensor& tensor) const = 0;
 };
 
 /// A handle to a dense, row-major array. Copies of the handle share the elements.
@@ -59,6 +60,8 @@ class Tensor {
   Tensor on_host() const;
   /// A copy on the host that owns its elements.
   Tensor clone() const;
+  /// A copy that owns its elements, in the memory where this one lies.
+  Tensor clone_within() const { return space_ ? space_->copy_within(*this) : clone(); }
 
  private:
   std::shared_ptr<void> memory_;
