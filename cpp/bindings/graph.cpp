@@ -27,7 +27,7 @@ void run_into(const Graph& graph, const py::sequence& arrays, const py::sequence
 PendingRun submit(const Graph& graph, const py::sequence& arrays, bool copy) {
   std::vector<Tensor> sources = to_sources(arrays, *graph.network());
   return without_gil([&] {
-    if (copy) std::ranges::transform(sources, sources.begin(), &Tensor::clone);
+    if (copy) std::ranges::transform(sources, sources.begin(), &Tensor::clone_within);
     return graph.submit(std::move(sources));
   });
 }
@@ -104,6 +104,12 @@ void bind_graph(py::module_& module) {
       .def("nodes", [](Self self) { return Network::handles(self.network()->filters()); })
       .def("sources", &Graph::sources)
       .def("source_labels", [](Self self) { return self.network()->source_labels(); })
+      .def("source_channels",
+           [](Self self) {
+             py::list counts;
+             for (const Network::Node& source : self.network()->sources()) counts.append(source.declared.channels);
+             return counts;
+           })
       .def("is_ordered", [](Self self) { return self.network()->is_ordered; })
       .def("results", &Graph::results)
       .def("parameters", &Graph::parameters)

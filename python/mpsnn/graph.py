@@ -19,7 +19,7 @@ from .parameter import Parameter
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    import graphviz
+    import graphviz  # type: ignore[import-untyped]
 
     from ._run_queue import RunQueue
     from .inspection import Profile, Summary
