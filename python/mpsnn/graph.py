@@ -19,7 +19,7 @@ from .parameter import Parameter
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    import graphviz  # type: ignore[import-untyped]
+    import graphviz
 
     from ._run_queue import RunQueue
     from .inspection import Profile, Summary
