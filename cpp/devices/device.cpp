@@ -1,6 +1,7 @@
 #include "devices/device.h"
 
 #include "core/text.h"
+#include "devices/probation.h"
 
 namespace mpsnn {
 namespace {
@@ -14,11 +15,7 @@ struct Entry {
 
 /// In the order that "auto" prefers.
 const Entry entries[] = {
-#ifdef MPSNN_WITH_MPS
     {"mps", &mps::backend, ""},
-#else
-    {"mps", nullptr, "it needs macOS"},
-#endif
 #ifdef MPSNN_WITH_CUDA
     {"cuda", &cuda::backend, ""},
 #else
@@ -52,7 +49,13 @@ std::shared_ptr<Device> make_device(const GraphOptions& options) {
   if (!obstacle.empty()) {
     fail("device \"", wanted, "\" is unavailable (", obstacle, "); available: ", join(available_devices()));
   }
-  return entry->backend->make(options);
+  std::shared_ptr<Device> device = entry->backend->make(options);
+  // The MPS device has yet to run on Apple hardware.
+  return wanted == "mps" ? std::make_shared<Probation>(std::move(device), options) : device;
+}
+
+std::string subject_of(const Program& program, const Step& step) {
+  return step.nodes.empty() ? "the graph" : (*program.node_names)[step.nodes[0]];
 }
 
 StepReport report(const Program& program, const Step& step, std::string algorithm) {

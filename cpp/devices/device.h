@@ -3,10 +3,17 @@
 #include <functional>
 #include <memory>
 
+#include "mpsnn/error.h"
 #include "mpsnn/graph.h"
 #include "ops/program.h"
 
 namespace mpsnn {
+
+/// A device cannot compute a program. Under "auto", the CPU takes over.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+};
 
 /// A compiled program. It never changes, and several threads may run it at once.
 ///
@@ -67,6 +74,9 @@ extern const Backend backend;
 
 /// Checks the options, and picks the device that they ask for.
 std::shared_ptr<Device> make_device(const GraphOptions& options);
+
+/// The name of the node that a step serves, for messages.
+std::string subject_of(const Program& program, const Step& step);
 
 /// Describes a step, for Executable::steps().
 StepReport report(const Program& program, const Step& step, std::string algorithm = {});

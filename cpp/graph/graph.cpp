@@ -11,13 +11,6 @@
 namespace mpsnn {
 namespace {
 
-Recipe resolve(const Network& network, std::span<const TensorType> sources, const GraphOptions& options) {
-  Resolver resolver(network, sources, options.format, options.training);
-  std::vector<Value> outputs;
-  for (const size_t result : network.results) outputs.push_back(resolver.result(result));
-  return resolver.finish(outputs);
-}
-
 bool overlap(const Tensor& first, const Tensor& second) {
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
   return start(first) < start(second) + second.bytes() && start(second) < start(first) + first.bytes();
@@ -39,12 +32,20 @@ void check_out(const Plan& plan, std::span<const Tensor> out) {
 
 }  // namespace
 
+Recipe resolve_graph(const Network& network, std::span<const TensorType> sources, const GraphOptions& options) {
+  Resolver resolver(network, sources, options.format, options.training);
+  std::vector<Value> outputs;
+  for (const size_t result : network.results) outputs.push_back(resolver.result(result));
+  return resolver.finish(outputs);
+}
+
 struct Graph::State {
   State(std::shared_ptr<const Network> nodes, const GraphOptions& chosen)
       : network(std::move(nodes)),
         options(chosen),
         device(make_device(options)),
-        plans(device, [this](std::span<const TensorType> sources) { return resolve(*network, sources, options); }) {}
+        plans(device,
+              [this](std::span<const TensorType> sources) { return resolve_graph(*network, sources, options); }) {}
 
   struct Call {
     std::shared_ptr<const Plan> plan;
@@ -129,7 +130,7 @@ std::shared_future<std::vector<Tensor>> Graph::execute_async(std::vector<Tensor>
 std::vector<Shape> Graph::result_shapes(std::span<const Shape> sources) const {
   std::vector<TensorType> types;
   for (const Shape& shape : sources) types.push_back({shape});
-  const Program program = resolve(*network(), types, options()).program;
+  const Program program = resolve_graph(*network(), types, options()).program;
   std::vector<Shape> shapes;
   for (const ValueId output : program.outputs) shapes.push_back(program.values[output].shape);
   return shapes;

@@ -18,13 +18,36 @@ bool is_empty(const Program& program) {
   if (std::ranges::all_of(program.outputs, empty)) return true;
   for (const Step& step : program.steps) {
     if (std::ranges::none_of(step.inputs, empty) && std::ranges::none_of(step.outputs, empty)) continue;
-    fail(step.nodes.empty() ? "the graph" : (*program.node_names)[step.nodes[0]],
-         ": cannot compute a result that is not empty from an empty batch");
+    fail(subject_of(program, step), ": cannot compute a result that is not empty from an empty batch");
   }
   return false;
 }
 
+Program with_constants(const Recipe& recipe, std::span<const Snapshot> constants) {
+  Program program = recipe.program;
+  for (size_t index = 0; index < constants.size(); ++index) {
+    ValueInfo& value = program.values[recipe.constant_values[index]];
+    value.constant = constants[index].tensor.on_host();
+    value.version = constants[index].version;
+  }
+  return simplify(program);
+}
+
+/// The types of the first few images of a batch. Fewer would make batch statistics too sensitive to rounding.
+std::vector<TensorType> first_images(std::vector<TensorType> sources) {
+  constexpr int64_t count = 4;
+  if (sources.empty() || sources[0].shape.rank() % 2 != 0 || sources[0].shape.rank() == 0) return sources;
+  const int64_t batch = sources[0].shape[0];
+  for (TensorType& source : sources) {
+    if (source.shape.rank() > 0 && source.shape[0] == batch) source.shape[0] = std::min(batch, count);
+  }
+  return sources;
+}
+
 }  // namespace
+
+Plans::Plans(std::shared_ptr<Device> device, Resolve resolve, Resolve resolve_trial)
+    : device_(std::move(device)), resolve_(std::move(resolve)), resolve_trial_(std::move(resolve_trial)) {}
 
 void Plan::check_labels(std::span<const Tensor> tensors) const {
   for (const LabelCheck& check : recipe->label_checks) check(tensors[check.source]);
@@ -75,15 +98,27 @@ std::shared_ptr<const Plan> Plans::compile(std::vector<TensorType> sources, std:
     return stale;
   }
 
-  Program program = plan->recipe->program;
-  for (size_t index = 0; index < constants.size(); ++index) {
-    ValueInfo& value = program.values[plan->recipe->constant_values[index]];
-    value.constant = constants[index].tensor.on_host();
-    value.version = constants[index].version;
-  }
-  program = simplify(program);
-  if (!is_empty(program)) plan->executable = device_->compile(std::move(program));
+  Program program = with_constants(*plan->recipe, constants);
+  if (is_empty(program)) return plan;
+  auto* probation = dynamic_cast<Probation*>(device_.get());
+  plan->executable = probation && probation->verifies() && !verdict_->is_in
+                         ? probation->compile(std::move(program), make_trial(*plan))
+                         : device_->compile(std::move(program));
   return plan;
+}
+
+Trial Plans::make_trial(const Plan& plan) const {
+  const auto recipe_for = [&](const std::vector<TensorType>& sources) {
+    return resolve_trial_ ? resolve_trial_(sources) : sources == plan.sources ? *plan.recipe : resolve_(sources);
+  };
+  Recipe recipe;
+  try {
+    recipe = recipe_for(first_images(plan.sources));
+  } catch (const Error&) {
+    // Some graphs take only one batch size.
+    recipe = recipe_for(plan.sources);
+  }
+  return {with_constants(recipe, snapshot(recipe.constants)), recipe.uses_counter, verdict_};
 }
 
 }  // namespace mpsnn

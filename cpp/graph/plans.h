@@ -4,7 +4,7 @@
 #include <functional>
 #include <mutex>
 
-#include "devices/device.h"
+#include "devices/probation.h"
 #include "graph/recipe.h"
 
 namespace mpsnn {
@@ -26,13 +26,18 @@ struct Plan {
   void check_labels(std::span<const Tensor> tensors) const;
 };
 
+/// The recipe of a Graph.
+Recipe resolve_graph(const Network& network, std::span<const TensorType> sources, const GraphOptions& options);
+
 /// Compiles a plan for each new set of source shapes, and keeps those used last. Safe to share between threads.
 class Plans {
  public:
   static constexpr size_t capacity = 16;
   using Resolve = std::function<Recipe(std::span<const TensorType>)>;
 
-  Plans(std::shared_ptr<Device> device, Resolve resolve) : device_(std::move(device)), resolve_(std::move(resolve)) {}
+  /// A device on probation is first checked on a few images, by the recipe of `resolve_trial` if that is given.
+  /// Its inputs must be the first of those that `resolve` gives, and the counter.
+  Plans(std::shared_ptr<Device> device, Resolve resolve, Resolve resolve_trial = {});
 
   /// A plan for these sources, with the parameters' current values.
   std::shared_ptr<const Plan> get(std::span<const Tensor> sources) const;
@@ -42,9 +47,11 @@ class Plans {
   template <class Source>
   std::shared_ptr<const Plan> find_or_compile(std::span<const Source> sources) const;
   std::shared_ptr<const Plan> compile(std::vector<TensorType> sources, std::shared_ptr<const Plan> stale) const;
+  Trial make_trial(const Plan& plan) const;
 
   std::shared_ptr<Device> device_;
-  Resolve resolve_;
+  Resolve resolve_, resolve_trial_;
+  std::shared_ptr<Verdict> verdict_ = std::make_shared<Verdict>();
   mutable std::mutex mutex_;
   /// The most recently used comes first.
   mutable std::vector<std::shared_ptr<const Plan>> plans_;

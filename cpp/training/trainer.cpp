@@ -39,7 +39,9 @@ struct Trainer::Session {
         optimizer(decode_optimizer(encode(chosen))),
         device(make_device(options)),
         recipes(network, optimizer, options.format),
-        step_plans(device, std::bind_front(&TrainingRecipes::step, &recipes)),
+        // Devices are compared by their gradients: Adam takes a whole step along one that is only rounding error.
+        step_plans(device, std::bind_front(&TrainingRecipes::step, &recipes),
+                   std::bind_front(&TrainingRecipes::gradients, &recipes)),
         gradient_plans(device, std::bind_front(&TrainingRecipes::gradients, &recipes)),
         apply_plans(device, std::bind_front(&TrainingRecipes::apply, &recipes)),
         evaluate_plans(device, std::bind_front(&TrainingRecipes::evaluate, &recipes)) {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "devices/mps/context.h"
+#include "devices/mps/data_sources.h"
+
+namespace mpsnn::mps {
+
+/// The Metal objects behind a schedule's buffers and images, for one run.
+struct Bindings {
+  std::vector<id<MTLBuffer>> buffers;
+  std::vector<MPSImageBatch*> images;
+};
+
+/// The MPSNNGraph of one subgraph, with its data sources. One thread may use it at a time.
+class CompiledGraph {
+ public:
+  /// Keeps references to its arguments.
+  CompiledGraph(const Context& context, const Schedule& schedule, const Subgraph& subgraph);
+
+  /// Adds the graph's results to `bindings`. Parameters that are not constants are read now, on the host, so the GPU
+  /// must have finished writing them, and any earlier run of this graph.
+  void encode(id<MTLCommandBuffer> commands, Bindings& bindings) const;
+
+ private:
+  void reload_parameters(const Bindings& bindings) const;
+
+  const Context& context_;
+  const Schedule& schedule_;
+  const Subgraph& subgraph_;
+  /// One for each node, or nil.
+  std::vector<MpsnnDataSource*> data_sources_;
+  MPSNNGraph* graph_;
+};
+
+inline MPSImageFeatureChannelFormat channel_format(const Batch& batch) {
+  return static_cast<MPSImageFeatureChannelFormat>(batch.format);
+}
+
+}  // namespace mpsnn::mps

@@ -1,0 +1,33 @@
+#pragma once
+
+#import <MetalPerformanceShaders/MetalPerformanceShaders.h>
+
+#include <functional>
+
+#include "devices/mps/schedule.h"
+
+namespace mpsnn::mps {
+
+/// Takes the buffer in which MPS leaves the gradient of one of a node's parameters.
+using Collector = std::function<void(id<MTLCommandBuffer>, size_t parameter, id<MTLBuffer> gradient)>;
+
+}  // namespace mpsnn::mps
+
+/// A node's parameters. MPS may call this on any thread, so it holds only memory that C++ owns.
+/// Its update callbacks change nothing: a step's update must wait until every gradient is known to be finite.
+@interface MpsnnDataSource : NSObject <NSCopying> {
+ @public
+  /// Set only while the graph is being encoded.
+  mpsnn::mps::Collector collector;
+}
+/// A parameter that is not a constant starts as zeros.
+- (instancetype)initWithNode:(const mpsnn::mps::Node&)node schedule:(const mpsnn::mps::Schedule&)schedule;
+/// Copies new values for a parameter that is not a constant. MPS sees them at its next reload.
+- (void)setParameter:(size_t)index values:(const void*)values;
+@end
+
+@interface MpsnnConvolutionDataSource : MpsnnDataSource <MPSCNNConvolutionDataSource>
+@end
+
+@interface MpsnnBatchNormalizationDataSource : MpsnnDataSource <MPSCNNBatchNormalizationDataSource>
+@end
