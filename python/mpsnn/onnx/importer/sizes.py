@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TypeAlias
 
@@ -13,10 +13,22 @@ from ...node import ImageNode
 
 @dataclass(frozen=True)
 class Extent:
-    """The length of one axis of a node's result."""
+    """(the length of one axis of a node's result + offset) // divisor.
+
+    Adding and dividing keep this form, so a size that went through several strided windows equals the one that an
+    exporter computed from the input in one go.
+    """
 
     node: ImageNode
     axis: int
+    offset: int = 0
+    divisor: int = 1
+    is_known_natural: bool = field(default=False, compare=False)
+
+    @property
+    def is_natural(self) -> bool:
+        # Only a batch can be empty.
+        return self.is_known_natural or self.offset >= (-1 if self.axis else 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +63,23 @@ def _joined(coefficient: int, factors: Counter[Extent | Formula]) -> Size:
     return Symbolic(coefficient, frozenset(factors.items())) if coefficient and factors else coefficient
 
 
+def _extent(size: Size) -> Extent | None:
+    return next((factor for factor in _parts(size)[1] if isinstance(factor, Extent) and size == unknown(factor)), None)
+
+
+def window_count(size: Size, growth: int, stride: int) -> Size | None:
+    """ceil((size + growth) / stride), if that can be written simply."""
+    count = floor_divide(add(size, growth + stride - 1), stride)
+    if isinstance(count, int):
+        return max(count, 0)
+    extent = _extent(count)
+    return unknown(replace(extent, is_known_natural=True)) if extent else size if count == size else None
+
+
 def is_natural(size: Size) -> bool:
     """Whether it is sure not to be negative."""
     coefficient, factors = _parts(size)
-    return coefficient >= 0 and all(isinstance(factor, Extent) or factor.is_natural for factor in factors)
+    return coefficient >= 0 and all(factor.is_natural for factor in factors)
 
 
 def multiply(x: Size, y: Size) -> Size:
@@ -77,6 +102,10 @@ def add(x: Size, y: Size) -> Size:
     (a, first), (b, second) = _parts(x), _parts(y)
     if first == second or not a or not b:
         return _joined(a + b, first | second)
+    for size, number in ((x, y), (y, x)):
+        if isinstance(number, int) and (extent := _extent(size)):
+            offset = extent.offset + number * extent.divisor
+            return unknown(replace(extent, offset=offset, is_known_natural=extent.is_known_natural and number > 0))
     return unknown(Formula("({} + {})", (x, y), is_natural(x) and is_natural(y)))
 
 
@@ -87,6 +116,8 @@ def subtract(x: Size, y: Size) -> Size:
 def floor_divide(x: Size, y: Size) -> Size:
     if isinstance(x, int) and isinstance(y, int):
         return x // y
+    if isinstance(y, int) and y > 0 and (extent := _extent(x)):
+        return unknown(replace(extent, divisor=extent.divisor * y))
     exact = quotient(x, y)
     return unknown(Formula("({} / {})", (x, y), is_natural(x))) if exact is None else exact
 
@@ -156,6 +187,8 @@ class Writer:
             return str(self(unknown(factor)))
         if isinstance(factor, Formula):
             return factor.template.format(*map(self, factor.operands))
+        if (factor.offset, factor.divisor) != (0, 1):
+            return f"(({self(unknown(Extent(factor.node, factor.axis)))} + {factor.offset}) / {factor.divisor})"
         if factor.node not in self._nodes:
             self._nodes.append(factor.node)
         return f"x{self._nodes.index(factor.node)}[{factor.axis}]"

@@ -12,7 +12,7 @@ from ...node import ImageNode
 from ...padding import AutoPadding, ExplicitPadding, Padding
 from .elementwise import combined
 from .operator import Operator, converts
-from .sizes import Size
+from .sizes import Size, window_count
 from .tensor import Tensor, image_order
 
 _AUTO_PADS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
@@ -63,10 +63,10 @@ class _Windows:
     def result_size(self, axis: int, ceil_mode: bool) -> Size | None:
         size, stride, (before, after) = self.sizes[axis], self.stride[axis], self.pads[axis]
         growth = 0 if self.auto_pad in _AUTO_PADS else before + after - self.extent[axis] + 1
-        if not isinstance(size, int):
-            return size if stride == 1 and growth == 0 else None
         if not ceil_mode or self.auto_pad in _AUTO_PADS:
-            return max((size + growth - 1) // stride + 1, 0)
+            return window_count(size, growth, stride)
+        if not isinstance(size, int):
+            return None
         count = -((1 - size - growth) // stride) + 1
         return max(count - ((count - 1) * stride >= size + before), 0)
 
