@@ -156,6 +156,9 @@ WINDOWED = {
 @pytest.mark.parametrize("kind", WINDOWED)
 def test_every_built_in_policy_is_exact_or_asks_for_shapes(kind, check, agree, tmp_path):
     policies = [*STOCK, "same", "same_lower", "valid", 1]
+    if kind == "average":
+        # Full size from a corner has windows with no pixel to average.
+        policies = [policy for policy in policies if getattr(policy, "padding_method", 0) not in {0x21, 0x22}]
     if kind in {"max", "average"}:
         policies += [mpsnn.ExplicitPadding(1, ceil_mode=True, count_include_pad=counts) for counts in (False, True)]
         policies += [PaddingMethod.SIZE_SAME | PaddingMethod.EXCLUDE_EDGES]
