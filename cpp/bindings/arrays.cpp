@@ -1,6 +1,6 @@
 #include <pybind11/numpy.h>
 
-#include "bindings/bindings.h"
+#include "bindings/dlpack.h"
 #include "core/text.h"
 #include "graph/network.h"
 
@@ -12,13 +12,6 @@ constexpr std::pair<int, ChannelFormat> numpy_types[] = {{11, ChannelFormat::flo
                                                          {23, ChannelFormat::float16},
                                                          {2, ChannelFormat::unorm8},
                                                          {4, ChannelFormat::unorm16}};
-
-py::dtype dtype_of(ChannelFormat format) {
-  for (const auto& [number, own] : numpy_types) {
-    if (own == format) return py::dtype(number);
-  }
-  fail("NumPy has no type for ", name(format));
-}
 
 /// The format in which the core can read an object where it lies.
 std::optional<ChannelFormat> readable_format(py::handle object) {
@@ -42,6 +35,13 @@ struct ArrayBuffer {
 
 }  // namespace
 
+py::object dtype_of(ChannelFormat format) {
+  for (const auto& [number, own] : numpy_types) {
+    if (own == format) return py::dtype(number);
+  }
+  fail("NumPy has no type for ", name(format));
+}
+
 Shape to_shape(const std::vector<int64_t>& sizes) { return {sizes.begin(), sizes.end()}; }
 
 py::tuple to_python(const Shape& shape) { return py::cast(std::vector(shape.begin(), shape.end())); }
@@ -49,6 +49,7 @@ py::tuple to_python(const Shape& shape) { return py::cast(std::vector(shape.begi
 Tensor to_tensor(py::handle object) {
   const auto format = readable_format(object);
   if (!format) {
+    if (const auto on_gpu = from_gpu_array(object, {.must_borrow = true})) return *on_gpu;
     throw py::type_error(text("expected a C-contiguous array of float32, float16, uint8 or uint16 with at most ",
                               Shape::max_rank, " axes"));
   }
@@ -70,6 +71,12 @@ std::vector<Tensor> to_sources(const py::sequence& objects, const Network& netwo
       tensors.push_back(to_tensor(object));
       continue;
     }
+    const GpuReading reading{.takes_halves = source.declared.layout != Layout::labels, .declared = source.format};
+    if (const auto on_gpu =
+            blaming([&] { return network.name_of(index); }, [&] { return from_gpu_array(object, reading); })) {
+      tensors.push_back(*on_gpu);
+      continue;
+    }
     const auto convert = py::module_::import("mpsnn._arrays").attr("as_source");
     tensors.push_back(
         to_tensor(convert(object, network.name_of(index), to_python(source.description.attributes.at("layout")),
@@ -79,15 +86,21 @@ std::vector<Tensor> to_sources(const py::sequence& objects, const Network& netwo
 }
 
 py::object to_python(const Tensor& tensor, bool writable) {
+  return tensor.space() && writable ? to_gpu_array(tensor) : to_numpy(tensor, writable);
+}
+
+py::object to_numpy(const Tensor& tensor, bool writable) {
   const Tensor on_host = tensor.on_host();
   const py::capsule owner(new std::shared_ptr<void>(on_host.memory()),
                           [](void* memory) { delete static_cast<std::shared_ptr<void>*>(memory); });
-  py::array array(dtype_of(tensor.format()), py::array::ShapeContainer(tensor.shape()), on_host.data(), owner);
+  py::array array(py::dtype(dtype_of(tensor.format())), py::array::ShapeContainer(tensor.shape()), on_host.data(),
+                  owner);
   if (!writable) py::detail::array_proxy(array.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
   return array;
 }
 
 void bind_arrays(py::module_& module) {
+  bind_dlpack(module);
   py::class_<ArrayBuffer>(module, "ArrayBuffer", py::buffer_protocol())
       .def(py::init<py::array>())
       .def_readonly("_array", &ArrayBuffer::array)

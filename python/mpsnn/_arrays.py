@@ -11,6 +11,7 @@ from ._errors import blaming
 Array = NDArray[Any]
 
 MAX_RANK = 6
+DLPACK_CUDA = 2
 UNORM_TYPES: dict[str, np.dtype[Any]] = {"unorm8": np.dtype(np.uint8), "unorm16": np.dtype(np.uint16)}
 
 
@@ -19,6 +20,8 @@ def as_real_array(value: Any) -> Array:
     # A masked array is an ndarray subclass, and asarray would drop its mask.
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError("a masked array has no value where it is masked; pass array.filled(...)")
+    if not isinstance(value, np.ndarray) and (copied := _core.copy_from_gpu(value)) is not None:
+        value = copied
     only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
     array: Array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
     # Types from outside NumPy, such as bfloat16, count if they widen to a float.
@@ -68,8 +71,10 @@ def _in_layout(nhwc: Array, layout: str) -> Array:
     return nhwc[..., 0] if layout == "NHW" and nhwc.shape[3] == 1 else nhwc
 
 
-def as_destination(value: object) -> Array:
+def as_destination(value: Any) -> Any:
     """An array that a run can write its result into."""
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA:
+        return value
     array = value._array if isinstance(value, _core.ArrayBuffer) else value
     if not isinstance(array, np.ndarray):
         raise TypeError(f"out must be an array or an Image, got {type(value).__name__}")
