@@ -1,16 +1,19 @@
 """Small models for what the node cases and the families do not reach."""
 
 import itertools
+import math
+from fractions import Fraction
 from pathlib import Path
 
 import mpsnn
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from mpsnn.onnx import UnsupportedModelError, from_onnx
 from onnx import numpy_helper, parser
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 
 def noise(*shape):
@@ -161,6 +164,86 @@ def test_random_views_hold_the_same_elements(data, is_open, agree):
 def test_gather_by_constant_indices(indices, agree):
     gathering = model("(float[72,2] x) => (float[] y)", "y = Gather(x, indices)", indices=indices)
     agree(from_onnx(gathering), gathering, noise(72, 2))
+
+
+def pairs(least, most):
+    return st.lists(st.integers(least, most), min_size=2, max_size=2)
+
+
+def agree_or_refuse(single, x, agree, runtime):
+    try:
+        runtime(single, x)
+        graph = from_onnx(single, device="cpu")
+    except (UnsupportedModelError, state.Fail, state.InvalidArgument, state.RuntimeException):
+        reject()
+    agree(graph, single, x)
+
+
+@settings(max_examples=400)
+@given(
+    operator=st.sampled_from(["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"]),
+    padding=st.sampled_from(["pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID"]),
+    declared=st.sampled_from(["1,4,{},{}", "N,4,H,W"]),
+    data=st.data(),
+)
+def test_random_windows(operator, padding, declared, data, agree, runtime):
+    size, kernel = data.draw(pairs(7, 10)), data.draw(pairs(1, 4))
+    # Beyond that stride, or with dilation, ONNX Runtime does not follow the definition of auto_pad.
+    stride = [data.draw(st.integers(1, 3 if padding == "pads" else taps)) for taps in kernel]
+    attributes = {"kernel_shape": kernel, "strides": stride}
+    if padding == "pads":
+        attributes |= {"pads": [data.draw(st.integers(0, taps - 1)) for taps in kernel * 2]}
+        attributes |= {"dilations": data.draw(pairs(1, 2))}
+    else:
+        attributes["auto_pad"] = f'"{padding}"'
+    flags = {"MaxPool": ["ceil_mode"], "AveragePool": ["ceil_mode", "count_include_pad"]}.get(operator, [])
+    attributes |= {flag: data.draw(st.integers(0, 1)) for flag in flags}
+    if operator == "ConvTranspose":
+        attributes["output_padding"] = [data.draw(st.integers(0, step - 1)) for step in stride]
+    attributes |= (
+        {"group": 2} if "Conv" in operator else {"p": data.draw(st.integers(1, 3))} if operator == "LpPool" else {}
+    )
+    listed = ", ".join(f"{name}={value}" for name, value in attributes.items())
+    body = f"a = {operator}<{listed}>(x{', w' * ('Conv' in operator)})  b = Transpose(a)  y = Flatten(b)"
+    single = model(f"(float[{declared.format(*size)}] x) => (float[] y)", body, 22, w=noise(4, 2, *kernel))
+    agree_or_refuse(single, noise(1, 4, *size), agree, runtime)
+
+
+@settings(max_examples=400)
+@given(
+    mode=st.sampled_from(["nearest", "linear", "cubic"]),
+    coordinates=st.sampled_from(
+        ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"]
+    ),
+    rounding=st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+    size=pairs(2, 9),
+    target=st.one_of(pairs(1, 14), st.lists(st.sampled_from([0.5, 0.75, 1.0, 1.5, 2.0, 3.0]), min_size=2, max_size=2)),
+)
+def test_random_resizes(mode, coordinates, rounding, size, target, agree, runtime):
+    by_size = isinstance(target[0], int)
+    attributes = f'mode="{mode}", coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
+    body = f"y = Resize<{attributes}>(x, , {', ' * by_size}target)"
+    constant = np.int64([1, 2, *target]) if by_size else np.float32([1, 1, *target])
+    single, x = model("(float[1,2,H,W] x) => (float[] y)", body, target=constant), noise(1, 2, *size)
+    if mode == "nearest" and by_size:
+        # ONNX Runtime rounds the scale to float32, which can tip a position that lies exactly between two choices.
+        rows, columns = (nearest_pixels(*sides, coordinates, rounding) for sides in zip(size, target, strict=True))
+        np.testing.assert_array_equal(from_onnx(single)(x), x[:, :, rows][..., columns])
+    else:
+        agree_or_refuse(single, x, agree, runtime)
+
+
+def nearest_pixels(size, count, coordinates, rounding):
+    """ONNX's definition, in exact arithmetic."""
+    half, index = Fraction(1, 2), np.array([Fraction(index) for index in range(count)])
+    positions = {
+        "asymmetric": index * size / count,
+        "align_corners": index * (size - 1) / max(count - 1, 1),
+        "pytorch_half_pixel": ((index + half) * size / count - half) * (count > 1),
+    }.get(coordinates, (index + half) * size / count - half)
+    shift = {"round_prefer_floor": -half, "round_prefer_ceil": half}.get(rounding, 0)
+    to_integer = math.ceil if rounding in {"ceil", "round_prefer_floor"} else math.floor
+    return np.clip([to_integer(position + shift) for position in positions], 0, size - 1)
 
 
 ZOO = Path(onnx.__file__).parent / "backend/test/data/light"
