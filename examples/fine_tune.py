@@ -31,9 +31,10 @@ def fine_tune(path: Path, cut: str, images: np.ndarray, labels: np.ndarray) -> m
     loss = mpsnn.LossNode(logits, "softmax_cross_entropy")
 
     # The head goes first and alone, so that its random start does not disturb what the rest has learned.
+    learned = [node for node in pretrained.nodes if node.trainable]
     for trains_all, learning_rate in [(False, 3e-2), (True, 3e-3)]:
-        for node in pretrained.nodes:
-            node.trainable = trains_all and not isinstance(node, mpsnn.ConstantNode)
+        for node in learned:
+            node.trainable = trains_all
         mpsnn.Trainer(loss, mpsnn.Adam(learning_rate=learning_rate)).fit(images, labels, epochs=15, batch_size=30)
 
     # Images are NHWC inside, so the logits are (N, 1, 1, classes).

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from ._arrays import as_real_array
 from .graph import Graph
+from .image import Image
 from .node import ImageNode
 
 
@@ -21,7 +22,7 @@ def predict(graph: Graph, *sources: Any, batch_size: int = 32, out: Any = None, 
     """
     if operator.index(batch_size) < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    arrays = [array if _is_sliceable(array) else as_real_array(array) for array in graph._ordered(sources)]
+    arrays = list(map(_as_sliceable, graph._ordered(sources)))
     count = _image_count(graph.sources, arrays)
     fixed = max((source.attributes.get("shape") or [-1])[0] for source in graph.sources)
     batch_size = fixed if fixed > 0 else batch_size
@@ -48,6 +49,12 @@ def predict(graph: Graph, *sources: Any, batch_size: int = 32, out: Any = None, 
 
 def _is_sliceable(array: object) -> bool:
     return hasattr(array, "shape") and hasattr(array, "__getitem__")
+
+
+def _as_sliceable(source: object) -> Any:
+    if isinstance(source, Image):
+        raise TypeError("an Image would lose its layout and format in batches; call the graph on it, or pass an array")
+    return source if _is_sliceable(source) else as_real_array(source)
 
 
 def _image_count(sources: Sequence[ImageNode], arrays: Sequence[Any]) -> int:

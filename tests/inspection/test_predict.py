@@ -63,6 +63,8 @@ def test_what_batches_would_get_wrong_is_refused(doubling):
         doubling.predict(X, out=np.empty((12, 4, 5, 3)))
     with pytest.raises(TypeError, match="cannot hold"):
         doubling.predict(X, out=np.empty(X.shape, int))
+    with pytest.raises(TypeError, match="an Image"):
+        doubling.predict(mpsnn.Image(X.astype(np.uint8)))
     with pytest.raises(ValueError, match="batch_size"):
         doubling.predict(X, batch_size=0)
 

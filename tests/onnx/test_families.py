@@ -323,7 +323,22 @@ def test_it_runs_the_same_steps_as_the_network_built_by_hand(family, activation,
     assert work(from_onnx(exported(family, opset, True), device="cpu")) == work(mpsnn.Graph(logits, device="cpu"))
 
 
-def test_gelu_spelled_out_becomes_one_neuron():
-    kinds = [node.kind for node in from_onnx(exported("convnext", 17, False)).nodes]
-    assert kinds.count("NeuronGeLU") == 3
-    assert "NeuronErf" not in kinds
+def test_gelu_and_layer_normalization_spelled_out_take_no_more_steps():
+    spelled, whole = (from_onnx(exported("convnext", opset, True), device="cpu") for opset in (11, 20))
+    kinds = [node.kind for node in spelled.nodes]
+    assert (kinds.count("NeuronGeLU"), kinds.count("LayerNormalization")) == (3, 6)
+    assert [step.shape for step in spelled.steps(SHAPE)] == [step.shape for step in whole.steps(SHAPE)]
+
+
+def test_a_file_with_external_data(agree, tmp_path):
+    model = onnx.ModelProto()
+    model.CopyFrom(exported("squeezenet", None, True))
+    onnx.save(model, tmp_path / "net.onnx", save_as_external_data=True, location="net.onnx.data", size_threshold=256)
+    assert (tmp_path / "net.onnx.data").stat().st_size > 0
+    agree(from_onnx(tmp_path / "net.onnx"), tmp_path / "net.onnx", images(SHAPE), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("family", ["unet", "yolo"])
+def test_open_sizes_survive_a_model_file(family, agree, tmp_path):
+    from_onnx(exported(family, 20, True)).save(tmp_path / "net.mpsnn")
+    agree(mpsnn.load(tmp_path / "net.mpsnn"), exported(family, 20, True), images((1, 3, 40, 56)), tolerance=1e-4)

@@ -285,6 +285,13 @@ def test_nodes_are_found_by_name_cut_and_trained_with_a_new_head():
     assert not np.array_equal(graph["stem"].weights, before)
 
 
+def test_a_bias_after_matmul_trains_and_a_mean_does_not():
+    body = "a = Sub(x, mean)  b = MatMul(a, w)  y = Add(b, bias)"
+    dense = model("(float[N,3] x) => (float[N,2] y)", body, mean=noise(3), w=noise(3, 2), bias=noise(2))
+    trainer = mpsnn.Trainer(mpsnn.LossNode(from_onnx(dense).results[0], "softmax_cross_entropy"), mpsnn.SGD(0.1))
+    assert sorted(parameter.shape for parameter in trainer.parameters) == [(2,), (2, 3)]
+
+
 def test_one_error_lists_every_refusal():
     body = """
         [first] a = Sin(x)  [second] b = Sin(a)  c = LRN<size=4>(b)  d = Relu<slope=2.0>(c)
@@ -310,6 +317,8 @@ def test_one_error_lists_every_refusal():
         ("a = RandomNormal<shape=[4]>()  y = Add(x, a)", 21, "RandomNormal"),
         ("a = ConstantOfShape(huge)  y = Add(x, a)", 21, "generated constant of more than"),
         ("a = Cast<to=7>(x)  y = Div(a, a)", 21, "operand of the type int64"),
+        ("y = Concat(x, x)", 21, "attribute axis left out"),
+        ("y = Gelu(x)", 13, "in opset 13"),
         ("y = Add(x, missing)", 21, "'missing'"),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,12 +41,16 @@ def to_onnx(graph: Graph, path: str | os.PathLike[str], *shapes: Any) -> None:
     model = _Walk(graph, graph._shapes(shapes) if shapes else None).model()
     # A failure leaves any earlier file whole.
     path = Path(path).resolve()
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not an ordinary file")
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
             file.write(model.SerializeToString())
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from onnx import helper
 from ... import nodes
 from ...node import ImageNode
 from .operator import Operator, Value, converts, is_float
-from .patterns import as_activation
+from .patterns import as_activation, as_layer_normalization
 from .sizes import Size
 from .tensor import Tensor, shared_order
 
@@ -40,7 +40,11 @@ def combined(function: Callable[[Any, Any], ImageNode], first: Value, second: Va
         is_short = value.size in stored.value.shape[-1:]
         return nodes.ConstantNode(value.ravel() if value.size > 1 else value.reshape(())) if is_short else stored
 
-    return Tensor.of(as_activation(function(operand(x), operand(y))), order, shape, tensors[0].dtype)
+    result = Tensor.of(function(operand(x), operand(y)), order, shape, tensors[0].dtype)
+    if result.node is not (neuron := as_activation(result.node)):
+        return result.viewing(neuron)
+    channels = result.stored[-1] if order else None
+    return result.viewing(as_layer_normalization(result.node, channels)) if isinstance(channels, int) else result
 
 
 def _with_rank(value: Value, rank: int) -> Value:
@@ -132,8 +136,17 @@ _UNARY: dict[str, Callable[[ImageNode, Operator], ImageNode]] = {
     "ThresholdedRelu": lambda x, op: nodes.MaximumNode(x, op.get("alpha", 1)) * _exceeds(x, op.get("alpha", 1)),
 }
 
-_BINARY = {
-    "Add": nodes.AdditionNode,
+
+def _add(x: ImageNode, y: ImageNode) -> ImageNode:
+    # MatMul has no bias of its own, so exporters add one, and it must train with the weights.
+    for layer, bias in ((x, y), (y, x)):
+        if isinstance(layer, nodes.ConvolutionNode) and layer.bias is None and isinstance(bias, nodes.ConstantNode):
+            bias.trainable = bias.value.ndim == 1
+    return nodes.AdditionNode(x, y)
+
+
+_BINARY: dict[str, Callable[[ImageNode, ImageNode], ImageNode]] = {
+    "Add": _add,
     "Div": nodes.DivisionNode,
     "Max": nodes.MaximumNode,
     "Mean": nodes.AdditionNode,

@@ -1,8 +1,10 @@
-"""Recognises the activations that exporters spell out, so that they fuse into a convolution as one neuron."""
+"""Recognises what exporters spell out in arithmetic, so that it runs as the one node that it stands for."""
 
 import math
 from collections.abc import Iterator
 from itertools import product
+
+import numpy as np
 
 from ... import nodes
 from ...node import FilterNode, ImageNode
@@ -17,6 +19,37 @@ def as_activation(node: ImageNode) -> ImageNode:
                     if neuron := _gated(x, gate, outer * a * b):
                         return neuron
     return node
+
+
+def as_layer_normalization(node: ImageNode, channels: int) -> ImageNode:
+    """One node in place of `node`, if that is (x - mean) / sqrt(variance + epsilon) over the channels."""
+    if not isinstance(node, nodes.DivisionNode):
+        return node
+    centred, deviation = node.sources
+    shifted = _base(deviation, 0.5)
+    if not isinstance(centred, nodes.SubtractionNode) or not isinstance(shifted, nodes.AdditionNode):
+        return node
+    x, mean = centred.sources
+    for epsilon, variance in _with_scalar(shifted):
+        if epsilon >= 0 and _averaged(mean) is x and _base(_averaged(variance), 2) is centred:
+            normalized = nodes.LayerNormalizationNode(x, np.ones(channels), np.zeros(channels), epsilon=epsilon)
+            normalized.trainable = False  # The model's own scale and bias follow it.
+            return normalized
+    return node
+
+
+def _base(node: ImageNode | None, exponent: float) -> ImageNode | None:
+    """x, if `node` is x ** exponent."""
+    return (
+        node.sources[0]
+        if isinstance(node, nodes.NeuronPowerNode) and (node.a, node.b, node.c) == (1, 0, exponent)
+        else None
+    )
+
+
+def _averaged(node: ImageNode) -> ImageNode | None:
+    """x, if `node` is the mean of its channels."""
+    return node.sources[0] if isinstance(node, nodes.ReductionFeatureChannelsMeanNode) else None
 
 
 def _gated(x: ImageNode, gate: ImageNode, factor: float) -> FilterNode | None:

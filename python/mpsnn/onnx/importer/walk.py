@@ -23,7 +23,7 @@ from .tensor import Tensor, plain
 FIRST_OPSET = 7
 _STANDARD_DOMAINS = {"", "ai.onnx"}
 # What converting a malformed node raises, beside a converter's own refusal.
-_FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, onnx.shape_inference.InferenceError)
+_FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, onnx.shape_inference.InferenceError)
 
 
 def from_onnx(
@@ -134,6 +134,8 @@ class _Walk:
         attributes = {attribute.name: _plain_value(attribute) for attribute in node.attribute}
         op = Operator(node.op_type, self._opset, inputs, attributes, len(node.output), self._format)
         given = [value for value in inputs if value is not None]
+        if is_known:
+            _check_against_schema(op)
 
         if is_standard and op.type == "If":
             branch = op.get("then_branch" if op.constant(0, "a condition").item() else "else_branch")
@@ -196,6 +198,14 @@ def _as_source(info: onnx.ValueInfoProto, shape: Sequence[int] | None) -> Tensor
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(declared.elem_type))
     node = ImageNode(layout="plain", shape=shape)
     return Tensor.of(node, plain(len(shape)), [None if size < 0 else int(size) for size in shape], dtype)
+
+
+def _check_against_schema(op: Operator) -> None:
+    if not onnx.defs.has(op.type, op.opset):
+        raise ValueError(f"the operator in opset {op.opset}")
+    declared = onnx.defs.get_schema(op.type, op.opset).attributes
+    if missing := [name for name, attribute in declared.items() if attribute.required and name not in op.attributes]:
+        raise ValueError(f"the attribute {', '.join(missing)} left out")
 
 
 def _plain_value(attribute: onnx.AttributeProto) -> Any:
