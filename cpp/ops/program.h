@@ -11,6 +11,7 @@
 #include "ops/pooling.h"
 #include "ops/reduction.h"
 #include "ops/resample.h"
+#include "ops/tiled.h"
 
 namespace mpsnn {
 
@@ -23,7 +24,9 @@ struct Op {
       Gather, Scatter, Concatenation, Reshape, Random,
       // Whole ops.
       L2Pooling, Mean, ArgumentOf, Softmax, Normalization, WindowNormalization, GramMatrix, Resize, Pad, Gradient,
-      Alias>
+      Alias,
+      // Only in the programs of a device that makes it.
+      Tiled>
       typed;
 
   template <class T>

@@ -59,19 +59,24 @@ class Arena {
 
 class Planner {
  public:
-  Planner(const Program& program, const MemoryRules& rules)
+  Planner(const Program& program, const MemoryRules& rules, std::span<const int64_t> pitches)
       : program_(program), rules_(rules), links_(program.values.size()), roots_(program.values.size()) {
     plan_.locations.resize(program.values.size());
     plan_.is_free.resize(program.steps.size());
     plan_.concatenated_into.resize(program.values.size());
     for (ValueId value = 0; value < program.values.size(); ++value) {
       const ValueInfo& info = program.values[value];
-      if (info.constant) plan_.locations[value] = {Space::constant, value};
+      plan_.locations[value] = {info.constant ? Space::constant : Space::arena, info.constant ? value : 0, 0,
+                                dense_pitch(value)};
     }
-    for (size_t index = 0; index < program.inputs.size(); ++index)
-      plan_.locations[program.inputs[index]] = {Space::input, index};
-    for (size_t index = 0; index < program.outputs.size(); ++index)
-      plan_.locations[program.outputs[index]] = {Space::output, index};
+    auto pitch = pitches.begin();
+    for (const auto& [space, arguments] :
+         {std::pair{Space::input, &program.inputs}, {Space::output, &program.outputs}}) {
+      for (size_t index = 0; index < arguments->size(); ++index) {
+        const ValueId value = (*arguments)[index];
+        plan_.locations[value] = {space, index, 0, pitches.empty() ? dense_pitch(value) : *pitch++};
+      }
+    }
   }
 
   MemoryPlan run() {
@@ -92,6 +97,7 @@ class Planner {
   int64_t element_size(ValueId value) const {
     return static_cast<int64_t>(rules_.element_size(program_.values[value].format));
   }
+  int64_t dense_pitch(ValueId value) const { return shape(value).rank() > 0 ? shape(value)[-1] : 1; }
   int64_t bytes(ValueId value) const {
     return round_up(shape(value).elements() * element_size(value), rules_.alignment);
   }
@@ -153,11 +159,10 @@ class Planner {
         const auto& link = links_[value];
         Location& location = plan_.locations[value];
         roots_[value] = link ? roots_[link->parent] : value;
-        if (link) location = plan_.locations[link->parent];
-        if (link && link->first_channel) {
-          location.offset += *link->first_channel * element_size(value);
-        } else {
-          location.pitch = shape(value).rank() > 0 ? shape(value)[-1] : 1;
+        if (link) {
+          location = plan_.locations[link->parent];
+          location.offset += link->first_channel.value_or(0) * element_size(value);
+          if (!link->first_channel) location.pitch = dense_pitch(value);
         }
         is_resolved[value] = true;
       }
@@ -235,6 +240,8 @@ std::optional<int64_t> channel_slice_start(const Program& program, const Step& s
                                                                                          : std::nullopt;
 }
 
-MemoryPlan plan_memory(const Program& program, const MemoryRules& rules) { return Planner(program, rules).run(); }
+MemoryPlan plan_memory(const Program& program, const MemoryRules& rules, std::span<const int64_t> pitches) {
+  return Planner(program, rules, pitches).run();
+}
 
 }  // namespace mpsnn

@@ -42,7 +42,8 @@ struct MemoryPlan {
 };
 
 /// Gives every value a place. Values that are live together never overlap, unless the rules allow it.
-MemoryPlan plan_memory(const Program& program, const MemoryRules& rules);
+/// `pitches` has one for each input and then each output, if they are not all dense.
+MemoryPlan plan_memory(const Program& program, const MemoryRules& rules, std::span<const int64_t> pitches = {});
 
 /// The first channel that a Gather takes, if it takes a range of the last axis and nothing else.
 std::optional<int64_t> channel_slice_start(const Program& program, const Step& step);

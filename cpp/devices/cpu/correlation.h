@@ -33,6 +33,13 @@ struct Correlation {
     const bool is_inside = row >= 0 && row < window.rows.source && column >= 0 && column < window.columns.source;
     return is_inside ? source[(image * window.rows.source + row) * window.columns.source + column] : zeros;
   }
+  /// The part of it that one tap's weights make.
+  Correlation single_tap(int64_t row, int64_t column) const {
+    Correlation tap = *this;
+    tap.window.rows.taps = tap.window.columns.taps = 1;
+    tap.weights.offset += row * weights.row + column * weights.column;
+    return tap;
+  }
   bool is_depthwise() const { return inputs == 1 && outputs == 1 && groups > 1; }
   double multiply_adds() const {
     return static_cast<double>(pixels()) * static_cast<double>(groups * inputs * outputs * window.taps());
@@ -79,6 +86,9 @@ std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target&
 std::unique_ptr<Algorithm> make_depthwise(const Correlation& problem, const Target& target);
 /// Null if it does not apply, or would be slower. `repacks` says that each run packs the weights again.
 std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks);
+
+/// Roughly what the best algorithm takes on one core, with its weights already packed.
+double estimate_cycles(const Correlation& problem, const Kernels& kernels);
 
 /// One way to compute the gradient of a Correlation's weights, as a sum over parts of the batch.
 class GradientAlgorithm {

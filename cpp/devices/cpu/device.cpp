@@ -5,6 +5,7 @@
 #include "core/memory.h"
 #include "core/text.h"
 #include "devices/cpu/schedule.h"
+#include "devices/cpu/tiling.h"
 #include "passes/passes.h"
 
 namespace mpsnn::cpu {
@@ -59,12 +60,15 @@ class CpuExecutable final : public Executable {
 
   std::vector<StepReport> profile(Tensors inputs, Tensors outputs) const override {
     std::vector<StepReport> reports = steps();
-    execute(inputs, outputs, reports);
+    std::vector<std::atomic<int64_t>> nanoseconds(reports.size());
+    execute(inputs, outputs, {nanoseconds});
+    for (size_t index = 0; index < reports.size(); ++index)
+      reports[index].seconds = static_cast<double>(nanoseconds[index]) * 1e-9;
     return reports;
   }
 
  private:
-  void execute(Tensors inputs, Tensors outputs, std::span<StepReport> reports) const {
+  void execute(Tensors inputs, Tensors outputs, Clock clock) const {
     Workspaces::Block block = workspaces_->take(floats_ * sizeof(float));
     float* const memory = static_cast<float*>(block.memory.get());
     float** const arguments = schedule_.arguments(memory);
@@ -77,7 +81,7 @@ class CpuExecutable final : public Executable {
       arguments[index] = staging_[index] < 0 ? static_cast<float*>(tensor->data()) : memory + staging_[index];
       if (is_input && staging_[index] >= 0) convert(*tensor, arguments[index], true);
     }
-    schedule_.run(memory, reports);
+    schedule_.run(memory, clock);
     for (size_t index = inputs.size(); index < staging_.size(); ++index) {
       if (staging_[index] >= 0) convert(outputs[index - inputs.size()], arguments[index], false);
     }
@@ -114,11 +118,18 @@ class CpuDevice final : public Device {
       require_memory(static_cast<double>(value.shape.elements()) * sizeof(float));
     program = decompose(std::move(program),
                         [&](const Program&, const Step& step) { return target_.optimize && step.op.as<Softmax>(); });
-    if (target_.optimize) program = fuse_convolutions(program, [](const Formula&) { return true; });
-    return std::make_unique<CpuExecutable>(fuse_elementwise(program, target_.optimize), target_, workspaces_);
+    return std::make_unique<CpuExecutable>(target_.optimize ? optimized(program) : fuse_elementwise(program, false),
+                                           target_, workspaces_);
   }
 
  private:
+  Program optimized(const Program& primitives) const {
+    Program program = fuse_convolutions(primitives, [](const Formula&) { return true; });
+    program = fuse_elementwise(gather_moments_by_image(program, target_), true);
+    if (!std::getenv("NOBATCH")) program = tile_batches(program, target_);
+    return tile_rows(program, target_);
+  }
+
   Target target_;
   std::shared_ptr<Workspaces> workspaces_ = std::make_shared<Workspaces>();
 };

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <string>
 
 #include "devices/cpu/kernels.h"
 #include "devices/cpu/thread_pool.h"
+#include "mpsnn/graph.h"
 #include "passes/memory_plan.h"
 
 namespace mpsnn::cpu {
@@ -70,11 +72,22 @@ struct Binding {
   int64_t offset, pitch;
 };
 
+/// Where a profiled run adds its times. It is empty in an ordinary run.
+struct Clock {
+  /// One for each report.
+  std::span<std::atomic<int64_t>> nanoseconds;
+  /// Less than 1 in a tile that runs beside others.
+  double share = 1;
+};
+
 /// One step's operands during one run.
 class Frame : public Workers {
  public:
-  Frame(const Workers& workers, float* const* bases, const Binding* inputs, const Binding* outputs)
-      : Workers(workers), bases_(bases), inputs_(inputs), outputs_(outputs) {}
+  Frame(const Workers& workers, float* const* bases, const Binding* inputs, const Binding* outputs, Clock clock)
+      : Workers(workers), clock(clock), bases_(bases), inputs_(inputs), outputs_(outputs) {}
+
+  /// Starts at this step's first report.
+  const Clock clock;
 
   Rows input(size_t index = 0) const { return at(inputs_[index]); }
   Rows output(size_t index = 0) const { return at(outputs_[index]); }
@@ -96,6 +109,8 @@ class Operator {
   std::string algorithm;
   /// Whether it rounds its results to their formats, rather than leave that to a pass after it.
   bool rounds = false;
+  /// The reports of the steps inside it, if it has any. It then times those itself.
+  std::vector<StepReport> parts;
 };
 
 /// What an operator is made from.
@@ -124,6 +139,7 @@ std::unique_ptr<Operator> make_operator(const Gather& op, const Job& job);
 std::unique_ptr<Operator> make_operator(const Scatter& op, const Job& job);
 std::unique_ptr<Operator> make_operator(const Concatenation& op, const Job& job);
 std::unique_ptr<Operator> make_operator(const Reshape& op, const Job& job);
+std::unique_ptr<Operator> make_operator(const Tiled& op, const Job& job);
 
 /// An operator that is no more than a function.
 template <class Function>

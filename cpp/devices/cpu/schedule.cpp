@@ -9,7 +9,28 @@
 namespace mpsnn::cpu {
 namespace {
 
+bool takes_pitch(const Step& step, ValueId value);
+
+/// Whether every step inside a Tiled one that touches an argument can take it with a pitch.
+bool body_takes_pitch(const Tiled::Plan& plan, const Step& step, ValueId value) {
+  const Program& body = *plan.whole;
+  std::vector<ValueId> inner;
+  for (size_t index = 0; index < step.inputs.size(); ++index) {
+    if (step.inputs[index] == value) inner.push_back(body.inputs[index]);
+  }
+  for (size_t index = 0; index < step.outputs.size(); ++index) {
+    if (step.outputs[index] == value) inner.push_back(body.outputs[index]);
+  }
+  return std::ranges::all_of(body.steps, [&](const Step& part) {
+    return std::ranges::all_of(inner, [&](ValueId own) {
+      const bool touches = std::ranges::count(part.inputs, own) + std::ranges::count(part.outputs, own) > 0;
+      return !touches || (!part.op.as<Reshape>() && takes_pitch(part, own));
+    });
+  });
+}
+
 bool takes_pitch(const Step& step, ValueId value) {
+  if (const auto* tiled = step.op.as<Tiled>()) return body_takes_pitch(*tiled->plan, step, value);
   const bool is_weights = step.op.as<Convolution>() && value == step.inputs[1];
   const bool is_dense_result = step.op.as<ConvolutionWeightGradient>() || step.op.as<Scatter>();
   // These address their operand by its dense offsets.
@@ -68,12 +89,12 @@ Shape Job::strides(ValueId value, const Shape& shape) const {
   return steps;
 }
 
-Schedule::Schedule(const Program& program, const Target& target)
+Schedule::Schedule(const Program& program, const Target& target, std::span<const int64_t> pitches)
     : threads_(target.threads),
       input_count_(program.inputs.size()),
       argument_count_(input_count_ + program.outputs.size()) {
   const MemoryPlan memory =
-      plan_memory(program, {[](ChannelFormat) { return sizeof(float); }, takes_pitch, may_overwrite});
+      plan_memory(program, {[](ChannelFormat) { return sizeof(float); }, takes_pitch, may_overwrite}, pitches);
   require_memory(static_cast<double>(memory.arena_bytes));
   Scratch scratch;
   for (size_t index = 0; index < program.steps.size(); ++index) {
@@ -83,7 +104,8 @@ Schedule::Schedule(const Program& program, const Target& target)
     for (const ValueId input : step.inputs) entry.inputs.push_back(bind(program, memory.locations[input]));
     for (const ValueId output : step.outputs) entry.outputs.push_back(bind(program, memory.locations[output]));
     scratch.cover(entry.op->scratch);
-    reports_.push_back(report(program, step, entry.op->algorithm));
+    reports_.insert(reports_.end(), entry.op->parts.begin(), entry.op->parts.end());
+    if (entry.op->parts.empty()) reports_.push_back(report(program, step, entry.op->algorithm));
     const bool rounds = entry.op->rounds;
     entries_.push_back(std::move(entry));
 
@@ -121,17 +143,26 @@ Binding Schedule::bind(const Program& program, const Location& location) {
   return {base, location.offset / static_cast<int64_t>(sizeof(float)), location.pitch};
 }
 
-void Schedule::run(float* memory, std::span<StepReport> reports) const {
+void Schedule::run(float* memory, Clock clock) const {
   float** const bases = arguments(memory) - 1;
   bases[0] = memory + arena_start_;
   std::ranges::transform(constants_, bases + 1 + argument_count_,
                          [](const Tensor& constant) { return static_cast<float*>(constant.data()); });
   const Workers workers{threads_, memory + shared_start_, {memory + threads_start_, thread_floats_}};
-  using Clock = std::chrono::steady_clock;
   for (const Entry& entry : entries_) {
-    const Clock::time_point start = reports.empty() ? Clock::time_point() : Clock::now();
-    entry.op->run({workers, bases, entry.inputs.data(), entry.outputs.data()});
-    if (!reports.empty()) reports[entry.report].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    if (entry.report >= clock.nanoseconds.size()) {
+      entry.op->run({workers, bases, entry.inputs.data(), entry.outputs.data(), {}});
+      continue;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    entry.op->run({workers,
+                   bases,
+                   entry.inputs.data(),
+                   entry.outputs.data(),
+                   {clock.nanoseconds.subspan(entry.report), clock.share}});
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    if (entry.op->parts.empty())
+      clock.nanoseconds[entry.report] += static_cast<int64_t>(taken.count() * 1e9 * clock.share);
   }
 }
 

@@ -3,21 +3,20 @@
 #include <unordered_map>
 
 #include "devices/cpu/operator.h"
-#include "mpsnn/graph.h"
 
 namespace mpsnn::cpu {
 
 /// A program of primitives as a list of operators over planned memory. Every value is held as float32.
 class Schedule {
  public:
-  Schedule(const Program& program, const Target& target);
+  /// `pitches` has one for each input and then each output, if they are not all dense.
+  Schedule(const Program& program, const Target& target, std::span<const int64_t> pitches = {});
 
   /// The working memory that a run needs.
   int64_t floats() const { return floats_; }
   /// Where a run expects the address of each input, and then of each output, within its working memory.
   float** arguments(float* memory) const { return reinterpret_cast<float**>(memory) + 1; }
-  /// Adds the time of each step to `reports`, if there are any.
-  void run(float* memory, std::span<StepReport> reports = {}) const;
+  void run(float* memory, Clock clock) const;
 
   const std::vector<StepReport>& reports() const { return reports_; }
 

@@ -22,7 +22,8 @@ double knob(const char* name, double fallback) {
 /// The tiles that cover a correlation's results. With dilation, a tile takes every so many pixels.
 class Tiles {
  public:
-  Tiles(const Correlation& problem, const WinogradKernels& transform) : problem_(problem), outputs_(transform.outputs) {
+  Tiles(const Correlation& problem, const WinogradKernels& transform)
+      : problem_(problem), transform_(transform), outputs_(transform.outputs) {
     down_ = count_along(problem.window.rows);
     across_ = count_along(problem.window.columns);
   }
@@ -41,12 +42,33 @@ class Tiles {
             start(problem_.window.columns, tile % across_)};
   }
 
-  void source_pixels(int64_t tile, int side, Rows source, const float* zeros, const float** pixels) const {
+  /// Transforms the source under a tile. With a stride, each of its phases is another `channels` of the points.
+  void transform_source(int64_t tile, Rows source, int64_t channels, const float* zeros, float* points,
+                        int64_t step) const {
     const auto& [rows, columns] = problem_.window;
     const auto [image, row, column] = corner(tile);
-    for (int y = 0; y < side; ++y) {
-      for (int x = 0; x < side; ++x)
-        *pixels++ = problem_.source_pixel(source, image, rows.position(row, y), columns.position(column, x), zeros);
+    const int side = transform_.points();
+    const int64_t stride = rows.stride, top = rows.position(row, 0), left = columns.position(column, 0);
+    const bool is_inside = top >= 0 && left >= 0 && rows.position(row, side * stride - 1) < rows.source &&
+                           columns.position(column, side * stride - 1) < columns.source;
+    // Neighbouring phases that are contiguous go together, which fills more lanes.
+    const int64_t together = is_inside && source.pitch == channels ? stride : 1;
+    const int64_t down = stride * rows.dilation, across = stride * columns.dilation;
+    for (int64_t phase = 0; phase < stride * stride; phase += together) {
+      const int64_t first_row = top + phase / stride, first_column = left + phase % stride;
+      const float* pixels[max_tile_pixels];
+      for (int y = 0; y < side; ++y) {
+        const float** const line = pixels + y * side;
+        if (is_inside) {
+          const float* const start =
+              source[(image * rows.source + first_row + y * down) * columns.source + first_column];
+          for (int x = 0; x < side; ++x) line[x] = start + x * across * source.pitch;
+        } else {
+          for (int x = 0; x < side; ++x)
+            line[x] = problem_.source_pixel(source, image, first_row + y * down, first_column + x * across, zeros);
+        }
+      }
+      transform_.transform_source(pixels, together * channels, points + phase * channels, step);
     }
   }
 
@@ -67,57 +89,18 @@ class Tiles {
   }
 
   Correlation problem_;
+  const WinogradKernels& transform_;
   int64_t outputs_, down_, across_;
 };
+
+/// A convolution with a stride is one without, over this many times the channels and with fewer taps.
+int64_t phases(const Correlation& problem) { return problem.window.rows.stride * problem.window.columns.stride; }
 
 /// The floats from one point's matrix to the next. An odd number of cache lines spreads them over all the sets.
 int64_t point_step(int64_t floats) { return aligned(floats) | 16; }
 
 std::string name_of(const WinogradKernels& transform) {
   return text("winograd F(", transform.outputs, 'x', transform.outputs, ", ", transform.taps, 'x', transform.taps, ')');
-}
-
-/// Estimates in cycles of one core. They depend on shapes alone, so a layer gets the same algorithm on every run.
-struct Costs {
-  const Correlation& problem;
-  const Kernels& kernels;
-
-  static constexpr double bytes_per_cycle = 7;
-
-  double vectors(int64_t channels) const { return static_cast<double>(ceil_divide(channels, kernels.lanes)); }
-  /// Of one multiply-add for every input and output channel.
-  double product() const { return static_cast<double>(problem.inputs) * vectors(problem.outputs) / 2; }
-  /// Of reading one weight for every input and output channel from beyond the caches.
-  double traffic() const {
-    return static_cast<double>(problem.inputs * problem.outputs) * sizeof(float) / bytes_per_cycle;
-  }
-  /// Of one point of one tile, in and out.
-  double transforms(const WinogradKernels& transform) const {
-    return (vectors(problem.inputs) + vectors(problem.outputs) + 1) * (2.5 + 0.25 * transform.points());
-  }
-  /// Prefetching hides most of the shorter of the two.
-  static double overlapped(double first, double second) {
-    return std::max(first, second) + 0.3 * std::min(first, second);
-  }
-};
-
-/// The transform with the least `cost(transform, tiles)`, if that is under `limit`.
-template <class Cost>
-const WinogradKernels* cheapest(const Correlation& problem, const Kernels& kernels, double limit, const Cost& cost) {
-  const auto& [rows, columns] = problem.window;
-  const WinogradKernels* best = nullptr;
-  if (rows.stride != 1 || columns.stride != 1 || rows.taps != columns.taps || problem.is_depthwise()) return best;
-  for (const WinogradKernels& transform : kernels.winograd) {
-    if (transform.taps != rows.taps) continue;
-    if (knob("WINO", -1) >= 0) {
-      if (knob("WINO", -1) == transform.points()) return &transform;
-      continue;
-    }
-    const double own = transform.points() * transform.points() *
-                       cost(transform, static_cast<double>(Tiles(problem, transform).count()));
-    if (own < limit) std::tie(limit, best) = std::pair(own, &transform);
-  }
-  return best;
 }
 
 class Winograd final : public Algorithm {
@@ -128,14 +111,16 @@ class Winograd final : public Algorithm {
         problem_(problem),
         tiles_(problem, transform),
         panels_(problem.outputs, kernels_),
-        terms_(Split::at_most(problem.inputs, max_terms)),
+        terms_(Split::at_most(phases(problem) * problem.inputs, max_terms)),
         points_(transform.points() * transform.points()),
-        input_pitch_(round_up(problem.inputs, kernels_.lanes)),
+        // A transform stores whole vectors, which the next phase partly overwrites.
+        input_pitch_(
+            round_up(terms_.total - problem.inputs + round_up(problem.inputs, kernels_.lanes), kernels_.lanes)),
         threads_(threads_for(problem.multiply_adds() / 2, target.threads)),
         zeros_(problem.inputs) {
     // Small weights stay in L2 beside a small block. Large ones stream by, and a larger block pays for the trip.
     const int64_t tile_floats = points_ * (input_pitch_ + panels_.width),
-                  weight_floats = points_ * problem.inputs * panels_.padded_channels();
+                  weight_floats = points_ * terms_.total * panels_.padded_channels();
     const int64_t most = static_cast<int64_t>(knob("TILES", weight_floats <= 160 * 1024
                                                                 ? std::clamp<int64_t>(64 * 1024 / tile_floats, 12, 48)
                                                             : problem.inputs <= 128 ? 30
@@ -156,8 +141,8 @@ class Winograd final : public Algorithm {
 
     name = name_of(transform);
     packed_floats = problem.groups * weight_floats;
-    scratch.per_thread =
-        std::max(points_ * (source_step_ + product_step_), problem.window.taps() * inputs_per_packing * panels_.width);
+    scratch.per_thread = std::max(points_ * (source_step_ + product_step_),
+                                  transform.taps * transform.taps * inputs_per_packing * panels_.width);
   }
 
   void pack(const Workers& workers, Weights weights, float* packed) const override {
@@ -167,9 +152,20 @@ class Winograd final : public Algorithm {
                     pitch = panels_.padded_size(panel);
       const int64_t first = task % slices * inputs_per_packing,
                     count = std::min(inputs_per_packing, problem_.inputs - first);
-      pack_panel(kernels_, problem_, weights, group, panels_, panel, first, count, taps);
-      transform_.transform_weights(taps, count * pitch, count * pitch,
-                                   packed + panel_offset(group, panel) + first * pitch, problem_.inputs * pitch);
+      const int64_t stride = problem_.window.rows.stride, side = transform_.taps, size = count * pitch;
+      for (int64_t phase = 0; phase < stride * stride; ++phase) {
+        for (int64_t tap = 0; tap < side * side; ++tap) {
+          const int64_t row = tap / side * stride + phase / stride, column = tap % side * stride + phase % stride;
+          if (std::max(row, column) < problem_.window.rows.taps) {
+            pack_panel(kernels_, problem_.single_tap(row, column), weights, group, panels_, panel, first, count,
+                       taps + tap * size);
+          } else {
+            std::fill_n(taps + tap * size, size, 0.0f);
+          }
+        }
+        float* const points = packed + panel_offset(group, panel) + (phase * problem_.inputs + first) * pitch;
+        transform_.transform_weights(taps, size, size, points, terms_.total * pitch);
+      }
     });
   }
 
@@ -183,10 +179,8 @@ class Winograd final : public Algorithm {
       const int64_t first = blocks_.start(block), count = blocks_.size(block);
       float* const products = sources + points_ * source_step_;
       for (int64_t tile = 0; tile < count; ++tile) {
-        const float* pixels[max_tile_pixels];
-        tiles_.source_pixels(first + tile, transform_.points(), source.from(0, group * problem_.inputs), zeros_.data(),
-                             pixels);
-        transform_.transform_source(pixels, problem_.inputs, sources + tile * input_pitch_, source_step_);
+        tiles_.transform_source(first + tile, source.from(0, group * problem_.inputs), problem_.inputs, zeros_.data(),
+                                sources + tile * input_pitch_, source_step_);
       }
       for (int64_t panel = panel_runs_.start(run); panel < panel_runs_.start(run + 1); ++panel) {
         const int64_t pitch = panels_.padded_size(panel);
@@ -207,7 +201,7 @@ class Winograd final : public Algorithm {
   static constexpr int64_t inputs_per_packing = 16;
 
   int64_t panel_offset(int64_t group, int64_t panel) const {
-    return (group * panels_.padded_channels() + panels_.start(panel)) * points_ * problem_.inputs;
+    return (group * panels_.padded_channels() + panels_.start(panel)) * points_ * terms_.total;
   }
 
   void multiply(const float* sources, int64_t count, const float* packed, const float* weights, Rows products) const {
@@ -284,10 +278,8 @@ class WinogradGradient final : public GradientAlgorithm {
       for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
         const int64_t pitch = inputs_.padded_size(panel);
         for (int64_t tile = 0; tile < count; ++tile) {
-          const float* pixels[max_tile_pixels];
-          tiles_.source_pixels(first + tile, transform_.points(),
-                               source.from(0, group * problem_.inputs + inputs_.start(panel)), zeros_.data(), pixels);
-          transform_.transform_source(pixels, inputs_.size(panel), sources + tile * pitch, source_step_);
+          tiles_.transform_source(first + tile, source.from(0, group * problem_.inputs + inputs_.start(panel)),
+                                  inputs_.size(panel), zeros_.data(), sources + tile * pitch, source_step_);
         }
         for (int64_t point = 0; point < points_; ++point) {
           const Rows sums = totals(panel).from(0, point * total_step_);
@@ -336,32 +328,98 @@ class WinogradGradient final : public GradientAlgorithm {
   std::vector<float> zeros_;
 };
 
+/// Estimates in cycles of one core, for one group. They depend on shapes alone, so a layer gets the same algorithm
+/// on every run.
+class Costs {
+ public:
+  struct Choice {
+    /// Null for the direct algorithm.
+    const WinogradKernels* transform;
+    double cycles;
+  };
+
+  Costs(const Correlation& problem, const Kernels& kernels) : problem_(problem), kernels_(kernels) {}
+
+  Choice forward(bool repacks) const {
+    const double product = static_cast<double>(problem_.inputs) * vectors(problem_.outputs) / 2;
+    const double traffic = static_cast<double>(problem_.inputs * problem_.outputs) *
+                           knob("TRAFFIC", cycles_per_weight) * (repacks ? 2.5 : 1);
+    const double pixels = static_cast<double>(problem_.pixels()), repeats = static_cast<double>(phases(problem_));
+    const double direct = static_cast<double>(problem_.window.taps()) * overlapped(pixels * product, traffic) +
+                          pixels * vectors(problem_.outputs);
+    return cheapest(direct, [&](const WinogradKernels& transform, double tiles) {
+      return repeats * overlapped(tiles * product, traffic) +
+             tiles * transforms(transform, static_cast<double>(problem_.window.rows.stride));
+    });
+  }
+
+  Choice weight_gradient() const {
+    const double direct = problem_.multiply_adds() / static_cast<double>(problem_.groups) / (2 * kernels_.lanes);
+    const double product = vectors(problem_.inputs) * static_cast<double>(problem_.outputs) / 2;
+    // Each block of outputs transforms the source again, and each block of inputs the gradient.
+    const double repeats =
+        std::max(1.0, std::min<double>(problem_.inputs, problem_.outputs) / (1.5 * WinogradGradient::block_channels));
+    if (phases(problem_) > 1) return {nullptr, direct};
+    return cheapest(direct, [&](const WinogradKernels& transform, double tiles) {
+      return (tiles + 12) * product + tiles * repeats * transforms(transform, 1);
+    });
+  }
+
+ private:
+  /// Of reading one from beyond the caches.
+  static constexpr double cycles_per_weight = 0.57;
+
+  double vectors(int64_t channels) const { return static_cast<double>(ceil_divide(channels, kernels_.lanes)); }
+  /// Of one point of one tile, in and out.
+  double transforms(const WinogradKernels& transform, double stride) const {
+    return (stride * vectors(static_cast<int64_t>(stride) * problem_.inputs) + vectors(problem_.outputs) + 1) *
+           (2.5 + 0.25 * transform.points());
+  }
+  /// Prefetching hides most of the shorter of the two.
+  static double overlapped(double first, double second) {
+    return std::max(first, second) + 0.3 * std::min(first, second);
+  }
+
+  /// `cost(transform, tiles)` is that of one point. Winograd must win clearly, since it is less exact.
+  template <class Cost>
+  Choice cheapest(double direct, const Cost& cost) const {
+    const auto& [rows, columns] = problem_.window;
+    const bool is_square = rows.stride == columns.stride && rows.taps == columns.taps;
+    const bool strides_and_dilates = rows.stride > 1 && (rows.dilation > 1 || columns.dilation > 1);
+    Choice best{nullptr, direct};
+    if (!is_square || strides_and_dilates || problem_.is_depthwise()) return best;
+    for (const WinogradKernels& transform : kernels_.winograd) {
+      if (transform.taps != ceil_divide(rows.taps, rows.stride)) continue;
+      if (knob("WINO", -1) >= 0) {
+        if (knob("WINO", -1) == transform.points()) return {&transform, 0};
+        continue;
+      }
+      const double own = transform.points() * transform.points() *
+                         cost(transform, static_cast<double>(Tiles(problem_, transform).count()));
+      if (own < std::min(best.cycles, 0.9 * direct)) best = {&transform, own};
+    }
+    return best;
+  }
+
+  const Correlation& problem_;
+  const Kernels& kernels_;
+};
+
 }  // namespace
 
 std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks) {
-  const Costs costs{problem, *target.kernels};
-  const double traffic = costs.traffic() * (repacks ? 2.5 : 1);
-  const double direct = static_cast<double>(problem.window.taps()) *
-                        Costs::overlapped(static_cast<double>(problem.pixels()) * costs.product(), traffic);
-  const auto* transform =
-      cheapest(problem, *target.kernels, 0.9 * direct, [&](const WinogradKernels& candidate, double tiles) {
-        return Costs::overlapped(tiles * costs.product(), traffic) + tiles * costs.transforms(candidate);
-      });
+  const WinogradKernels* transform = Costs(problem, *target.kernels).forward(repacks).transform;
   return transform ? std::make_unique<Winograd>(problem, target, *transform) : nullptr;
 }
 
 std::unique_ptr<GradientAlgorithm> make_winograd_gradient(const Correlation& problem, const Target& target) {
-  const Costs costs{problem, *target.kernels};
-  const double direct = problem.multiply_adds() / static_cast<double>(problem.groups) / (2 * target.kernels->lanes);
-  const double product = costs.vectors(problem.inputs) * static_cast<double>(problem.outputs) / 2;
-  // Each block of outputs transforms the source again, and each block of inputs the gradient.
-  const double repeats =
-      std::max(1.0, std::min<double>(problem.inputs, problem.outputs) / (1.5 * WinogradGradient::block_channels));
-  const auto* transform =
-      cheapest(problem, *target.kernels, 0.9 * direct, [&](const WinogradKernels& candidate, double tiles) {
-        return (tiles + 12) * product + tiles * repeats * costs.transforms(candidate);
-      });
+  const WinogradKernels* transform = Costs(problem, *target.kernels).weight_gradient().transform;
   return transform ? std::make_unique<WinogradGradient>(problem, target, *transform) : nullptr;
+}
+
+double estimate_cycles(const Correlation& problem, const Kernels& kernels) {
+  if (problem.is_depthwise()) return problem.multiply_adds() / kernels.lanes;
+  return static_cast<double>(problem.groups) * Costs(problem, kernels).forward(false).cycles;
 }
 
 }  // namespace mpsnn::cpu

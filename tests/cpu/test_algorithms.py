@@ -1,0 +1,67 @@
+"""Each convolution algorithm, at sizes that cut its work into several blocks."""
+
+import mpsnn
+import numpy as np
+import pytest
+import torch.nn.functional as F
+from harness import assert_close, check, normal, to_numpy, to_torch, weights
+
+
+def algorithms(node, shape, **options):
+    return [step.algorithm for step in mpsnn.Graph(node, device="cpu", **options).steps(shape) if step.algorithm]
+
+
+@pytest.mark.parametrize(
+    ("source", "channels", "kernel", "options", "algorithm"),
+    [
+        ((1, 47, 53, 35), 70, 3, {}, "winograd F(6x6, 3x3)"),
+        ((2, 16, 15, 130), 100, 3, {}, "winograd F(4x4, 3x3)"),
+        ((1, 8, 7, 300), 200, 3, {}, "winograd F(2x2, 3x3)"),
+        ((2, 23, 20, 20), 33, 5, {}, "winograd F(4x4, 5x5)"),
+        ((1, 93, 101, 3), 40, 7, {"stride": 2}, "winograd F(5x5, 4x4)"),
+        ((1, 70, 69, 17), 48, 5, {"stride": 2}, "winograd F(6x6, 3x3)"),
+        ((1, 70, 36, 24), 40, 3, {"dilation": (3, 2)}, "winograd F(6x6, 3x3)"),
+        ((1, 35, 36, 60), 96, 3, {"groups": 2}, "winograd F(6x6, 3x3)"),
+        ((1, 9, 11, 1700), 70, 1, {}, "direct"),
+        ((2, 19, 23, 150), 70, 3, {"stride": 2}, "direct"),
+        ((3, 41, 37, 5), 19, 3, {"stride": (1, 2)}, "direct"),
+        ((2, 33, 38, 50), 50, 7, {"groups": 50}, "depthwise"),
+    ],
+)
+def test_algorithm(source, channels, kernel, options, algorithm):
+    options = {**options, "padding": kernel // 2}
+    given = weights(channels, kernel, kernel, source[3] // options.get("groups", 1))
+    assert algorithms(mpsnn.ConvolutionNode(mpsnn.ImageNode(), given.array, **options), source) == [algorithm]
+    check(
+        lambda x, w, b: mpsnn.ConvolutionNode(x, w, b, **options),
+        lambda x, w, b: F.conv2d(x, w, b, **options),
+        *(source, given, weights(channels)),
+        threads=3,
+    )
+
+
+@pytest.mark.parametrize("channels", [64, 1024])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_the_largest_tiles_keep_their_precision_on_positive_sources(channels, kernel):
+    x, w = np.maximum(normal(2, 24, 24, channels), 0), weights(64, kernel, kernel, channels).array
+    node = mpsnn.ConvolutionNode(mpsnn.ImageNode(), w)
+    assert algorithms(node, x.shape)[0].startswith("winograd")
+    expected = F.conv2d(to_torch(x), to_torch(w), padding=kernel // 2)
+    assert_close(mpsnn.Graph(node, device="cpu")(x), to_numpy(expected))
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_strided_winograd_keeps_a_bad_value_to_its_windows(poison):
+    x, w = normal(1, 93, 101, 3), weights(40, 7, 7, 3)
+    x[0, 40, 42, 1] = poison
+    build, reference = (
+        lambda x, w: mpsnn.ConvolutionNode(x, w, stride=2, padding=3),
+        lambda x, w: F.conv2d(x, w, stride=2, padding=3),
+    )
+    check(build, reference, x, w, gradients=False)
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("MPSNN_ISA", "mmx")
+    with pytest.raises(ValueError, match=r'MPSNN_ISA must be one that this CPU has \(.*\), got "mmx"'):
+        mpsnn.Graph(mpsnn.ImageNode() + 1, device="cpu")

@@ -1,0 +1,80 @@
+"""Images large enough to run in bands of rows, and batches large enough to run an image at a time."""
+
+import mpsnn
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import Weights, assert_close, check, normal, uniform, weights
+
+THREADS = pytest.mark.parametrize("threads", [1, 2, 3])
+
+
+@THREADS
+@pytest.mark.parametrize("source", [(1, 131, 90, 12), (4, 67, 58, 12)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_inverted_residual(source, stride, threads):
+    def build(x, expand, spatial, project):
+        wide = mpsnn.NeuronReLUNNode(mpsnn.ConvolutionNode(x, expand))
+        wide = mpsnn.NeuronReLUNNode(mpsnn.ConvolutionNode(wide, spatial, groups=72, stride=stride, padding=1))
+        return mpsnn.ConvolutionNode(wide, project) + (x if stride == 1 else 0)
+
+    def reference(x, expand, spatial, project):
+        wide = F.relu6(F.conv2d(F.relu6(F.conv2d(x, expand)), spatial, groups=72, stride=stride, padding=1))
+        return F.conv2d(wide, project) + (x if stride == 1 else 0)
+
+    operands = source, weights(72, 1, 1, 12), weights(72, 3, 3, 1), weights(12, 1, 1, 72)
+    check(build, reference, *operands, gradients=False, threads=threads)
+
+
+@THREADS
+@pytest.mark.parametrize("count_include_pad", [True, False])
+def test_pools_in_bands_count_the_edges_of_the_whole_image(count_include_pad, threads):
+    options = {"padding": 1, "ceil_mode": True, "count_include_pad": count_include_pad}
+
+    def build(x, rows, w):
+        pooled = mpsnn.PoolingAverageNode(mpsnn.ConvolutionNode(x, w) * rows, 3, 2, **options)
+        return mpsnn.PoolingMaxNode(pooled, 2, padding=0)
+
+    def reference(x, rows, w):
+        return F.max_pool2d(F.avg_pool2d(F.conv2d(x, w, padding=1) * rows, 3, 2, **options), 2)
+
+    check(build, reference, (1, 200, 151, 3), (1, 200, 1, 1), weights(20, 3, 3, 3), gradients=False, threads=threads)
+
+
+@pytest.mark.parametrize(("images", "threads"), [(4, 2), (5, 2), (3, 1), (48, 2)])
+def test_training_a_batch_image_by_image(images, threads):
+    def build(x, first, gamma, second, third):
+        skip = mpsnn.NeuronTanHNode(mpsnn.BatchNormalizationNode(mpsnn.ConvolutionNode(x, first), gamma))
+        deep = mpsnn.ConvolutionNode(mpsnn.PoolingAverageNode(skip, 2), second)
+        joined = mpsnn.ConcatenationNode([skip, mpsnn.UpsamplingNearestNode(deep, 2)], dense=True)
+        return mpsnn.ConvolutionNode(joined, third)
+
+    def reference(x, first, gamma, second, third):
+        skip = torch.tanh(F.batch_norm(F.conv2d(x, first, padding=1), None, None, gamma, training=True))
+        deep = F.conv2d(F.avg_pool2d(skip, 2), second, padding=1)
+        return F.conv2d(torch.cat([skip, F.interpolate(deep, scale_factor=2)], 1), third)
+
+    source = (images, 64, 60, 3) if images < 8 else (images, 16, 20, 3)
+    learned = weights(22, 3, 3, 3), Weights(uniform(0.5, 2, 22)), weights(18, 3, 3, 22), weights(5, 1, 1, 40)
+    check(build, reference, source, *learned, threads=threads, training=True)
+
+
+def test_tiles_report_the_steps_inside_them():
+    convolution = mpsnn.ConvolutionNode(mpsnn.ImageNode(), channels=16, kernel=3)
+    graph = mpsnn.Graph(mpsnn.PoolingMaxNode(convolution, 2), device="cpu", threads=2)
+    steps = graph.profile(normal(4, 256, 200, 3))
+    assert [(step.kind, step.shape) for step in steps] == [
+        ("convolution", (4, 256, 200, 16)),
+        ("max_pooling", (4, 128, 100, 16)),
+    ]
+    assert steps[0].operations == 2 * 4 * 256 * 200 * 16 * 27
+    assert all(step.seconds > 0 for step in steps)
+
+
+@THREADS
+def test_long_sums_keep_their_precision(threads):
+    x = np.full((2, 1500, 1400, 3), 0.1, np.float32)
+    for axes in [(1, 2), (0, 1, 2, 3), (1,)]:
+        graph = mpsnn.Graph(mpsnn.ReductionNode(mpsnn.ImageNode(), "sum", axes), device="cpu", threads=threads)
+        assert_close(graph(x), x.sum(axes, np.float64, keepdims=True))
