@@ -58,7 +58,7 @@ struct Graph::State {
     if (!out.empty()) check_out(*call.plan, out);
     for (Tensor& source : call.inputs) {
       if (std::ranges::any_of(out, [&](const Tensor& result) { return overlap(source, result); }))
-        source = source.clone();
+        source = source.clone_within();
     }
     if (call.plan->recipe->uses_counter) call.inputs.push_back(Random::counter(runs++));
     while (call.outputs.size() < call.plan->output_count()) {
@@ -106,7 +106,7 @@ PendingRun Graph::submit(std::vector<Tensor> sources) const {
 }
 
 std::shared_future<std::vector<Tensor>> Graph::execute_async(std::vector<Tensor> sources, bool copy) const {
-  if (copy) std::ranges::transform(sources, sources.begin(), &Tensor::clone);
+  if (copy) std::ranges::transform(sources, sources.begin(), &Tensor::clone_within);
   PendingRun pending = submit(std::move(sources));
 
   std::lock_guard lock(state_->queue_mutex);

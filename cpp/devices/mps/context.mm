@@ -22,6 +22,8 @@ Context::Context(id<MTLDevice> gpu) : device(gpu), queue([gpu newCommandQueue]) 
   MTLCompileOptions* options = [MTLCompileOptions new];
   // Training finds overflow by the NaN that it leaves, which fast math assumes away.
   options.fastMathEnabled = NO;
+  // The default follows the SDK that built the host program, and an old Python's has no 64-bit integers.
+  options.languageVersion = MTLLanguageVersion2_4;
   NSError* error = nil;
   id<MTLLibrary> library = [device newLibraryWithSource:[NSString stringWithUTF8String:kernel_source().c_str()]
                                                 options:options

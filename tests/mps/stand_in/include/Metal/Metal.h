@@ -6,6 +6,7 @@
 enum MTLResourceOptions : NSUInteger { MTLResourceStorageModeShared = 0 };
 enum MTLStorageMode : NSUInteger { MTLStorageModeShared = 0, MTLStorageModeManaged = 1, MTLStorageModePrivate = 2 };
 enum MTLTextureType : NSUInteger { MTLTextureType2D = 2, MTLTextureType2DArray = 3 };
+enum MTLLanguageVersion : NSUInteger { MTLLanguageVersion2_4 = 131076 };
 enum MTLGPUFamily : NSInteger { MTLGPUFamilyApple1 = 1001 };
 enum MTLCommandBufferStatus : NSUInteger {
   MTLCommandBufferStatusNotEnqueued = 0,
@@ -35,6 +36,7 @@ inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUInteger depth
 
 @interface MTLCompileOptions : NSObject
 @property(nonatomic) BOOL fastMathEnabled;
+@property(nonatomic) MTLLanguageVersion languageVersion;
 @end
 
 @interface MTLTextureDescriptor : NSObject
