@@ -62,7 +62,7 @@ py::capsule to_capsule(const Tensor& shared, bool copies) {
     Shape shape, strides;
     std::shared_ptr<void> memory;
   };
-  const Tensor tensor = copies ? cuda::copy_on_gpu(shared) : shared;
+  const Tensor tensor = copies ? shared.clone_within() : shared;
   const auto type = std::ranges::find(element_types, tensor.format(), &ElementType::format);
   auto* loan = new Loan{{}, tensor.shape(), tensor.shape().strides(), cuda::lend(tensor)};
   loan->managed = {tensor.data(),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from . import nodes
 from ._calling import GraphOptions, Step
-from ._core import available_devices, instruction_sets
+from ._core import GpuArray, available_devices, instruction_sets
 from .enums import (
     BinaryConvolutionType,
     ChannelFormat,
@@ -57,6 +57,7 @@ __all__ = [
     "EdgeMode",
     "ExplicitPadding",
     "FilterNode",
+    "GpuArray",
     "Graph",
     "GraphOptions",
     "History",

@@ -41,7 +41,7 @@ class Gpu : public MemorySpace {
 
   Tensor empty(const Shape& shape, ChannelFormat format);
   Tensor copy_to_host(const Tensor& tensor) const override;
-  Tensor copy_within(const Tensor& tensor) const;
+  Tensor copy_within(const Tensor& tensor) const override;
   /// Makes our streams wait for other libraries, if one may still be using memory that it has given back.
   void wait_for_borrowers();
 

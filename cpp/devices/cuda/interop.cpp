@@ -1,7 +1,5 @@
 #include "devices/cuda/interop.h"
 
-#include <cstring>
-
 #include "devices/cuda/schedule.h"
 
 namespace mpsnn::cuda {
@@ -37,7 +35,5 @@ Tensor convert(const void* data, const Shape& shape, const Shape& strides, std::
 std::shared_ptr<void> lend(const Tensor& tensor) {
   return {tensor.data(), [tensor](void*) { gpu().has_returned_loans = true; }};
 }
-
-Tensor copy_on_gpu(const Tensor& tensor) { return gpu().copy_within(tensor); }
 
 }  // namespace mpsnn::cuda

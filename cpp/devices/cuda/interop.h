@@ -20,6 +20,5 @@ Tensor convert(const void* data, const Shape& shape, const Shape& strides, std::
 
 /// A tensor's memory for another library, which may still have work queued on it when it lets go.
 std::shared_ptr<void> lend(const Tensor& tensor);
-Tensor copy_on_gpu(const Tensor& tensor);
 
 }  // namespace mpsnn::cuda
