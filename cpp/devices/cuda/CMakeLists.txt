@@ -7,16 +7,19 @@ mpsnn_find_headers(mpsnn_cuda_crt crt/host_defines.h nvidia.cu13 include)
 mpsnn_find_headers(mpsnn_nvrtc nvrtc.h nvidia.cu13 include)
 mpsnn_find_headers(mpsnn_cudnn cudnn.h nvidia.cudnn include)
 
-file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/cpp kernels/*.cuh)
-foreach(header ${kernels} core/integers.h ops/formulas.h ops/function.h ops/window.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cpp/${header})
-  file(READ ${PROJECT_SOURCE_DIR}/cpp/${header} contents)
-  string(APPEND embedded "{\"${header}\", R\"embedded(${contents})embedded\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT embedded_headers.inc CONTENT "@embedded@" @ONLY)
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/cpp kernels/*.cuh)
+list(APPEND headers core/integers.h ops/formulas.h ops/function.h ops/window.h)
+list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/cpp/ OUTPUT_VARIABLE header_paths)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.inc)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} "-Dheaders=${headers}" -Doutput=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${header_paths} embed.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/cpp
+  VERBATIM)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(mpsnn_cuda OBJECT ${sources})
+add_library(mpsnn_cuda OBJECT ${sources} ${embedded})
 target_include_directories(mpsnn_cuda PRIVATE ../.. ../../include ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(mpsnn_cuda PRIVATE ${MPSNN_LIGHT_OPTIMIZATION})
 target_link_libraries(mpsnn_cuda PRIVATE mpsnn_cuda_driver mpsnn_cuda_crt mpsnn_nvrtc mpsnn_cudnn)
