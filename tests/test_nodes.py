@@ -1,4 +1,5 @@
 import gc
+import pickle
 import re
 from pathlib import Path
 
@@ -98,6 +99,19 @@ def test_a_refused_assignment_leaves_the_node_as_it_was():
         with pytest.raises(ValueError, match='ConvolutionNode "stem"'):
             setattr(node, name, value)
     assert (node.stride, node.kernel, node.weights.shape) == ((1, 1), (1, 1), (2, 1, 1, 4))
+
+
+@pytest.mark.parametrize("name", ["reducton", "label_smoothing"])
+def test_an_assignment_that_would_do_nothing_is_refused(name):
+    with pytest.raises(AttributeError, match=f"LossNode has no property {name}"):
+        setattr(mpsnn.LossNode(mpsnn.ImageNode(), "softmax_cross_entropy"), name, 0.1)
+
+
+def test_a_pickled_parameter_has_its_own_value():
+    parameter = mpsnn.Parameter([1, 2])
+    restored = pickle.loads(pickle.dumps(parameter))
+    parameter.value = [3, 4]
+    assert_array_equal(restored, [1, 2])
 
 
 def test_a_graph_keeps_its_nodes():

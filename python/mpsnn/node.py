@@ -55,6 +55,12 @@ class ImageNode:
         self._core = core
         _handles[core.id()] = self
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # Otherwise a misspelt or fixed setting would be taken, and do nothing. A user's subclass may add its own.
+        if not (name.startswith("_") or hasattr(type(self), name)) and type(self).__module__.startswith("mpsnn."):
+            raise AttributeError(f"{self._core.name()} has no property {name} that can be assigned")
+        super().__setattr__(name, value)
+
     @property
     def label(self) -> str:
         return self._core.label

@@ -50,6 +50,9 @@ class Parameter:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.value, dtype, copy=copy)
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Array]]:
+        return type(self), (self.value,)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parameter) and self._core.id() == other._core.id()
 

@@ -1,5 +1,6 @@
 """Groups of nodes that devices fold, fuse or compute in place."""
 
+import harness
 import mpsnn
 import pytest
 import torch
@@ -40,8 +41,21 @@ def test_convolution_normalization_residual_and_neuron(source, kernel, groups, n
     check(build, reference, source, w, *terms, variance, gradients=False)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"optimize": False},
+        {"threads": 1},
+        {"threads": 5},
+        # Four units in the last place of the format.
+        {"format": "float16", "tolerance": 4 * 2**-10},
+        {"format": "bfloat16", "tolerance": 4 * 2**-7},
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize(("source", "kernel", "groups"), CONVOLUTIONS)
-def test_a_residual_block_in_training(source, kernel, groups):
+def test_a_residual_block_in_training(source, kernel, groups, options):
     # Among thousands of values one would round to the other side of a kink, so the neuron is smooth.
     def build(x, w, gamma, beta):
         y = mpsnn.BatchNormalizationNode(mpsnn.ConvolutionNode(x, w, groups=groups), gamma, beta)
@@ -51,9 +65,11 @@ def test_a_residual_block_in_training(source, kernel, groups):
         y = F.conv2d(x, w, padding="same", groups=groups)
         return F.silu(F.batch_norm(y, None, None, gamma, beta, training=True) + x)
 
+    if options.get("format") == "bfloat16" and "mps" in harness.devices:
+        pytest.skip("MPS has no bfloat16")
     channels = source[3]
     w = weights(channels, kernel, kernel, channels // groups)
-    check(build, reference, source, w, weights(channels), weights(channels, seed=1), training=True)
+    check(build, reference, source, w, weights(channels), weights(channels, seed=1), training=True, **options)
 
 
 def test_a_convolution_with_two_readers_keeps_its_own_value():

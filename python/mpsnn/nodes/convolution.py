@@ -71,7 +71,7 @@ class ConvolutionNode(FilterNode):
         if isinstance(parameters["weights"], Parameter) and weights_layout not in {None, "OHWI", "OI"}:
             with self._blame(label):
                 raise ValueError(f"a Parameter is shared as it is, so it must be OHWI, got {weights_layout}")
-        if isinstance(parameters["bias"], bool):
+        if isinstance(parameters["bias"], bool | np.bool_):
             attributes["use_bias"] = parameters.pop("bias")
         self._build(sources, label, {**attributes, "weights_layout": weights_layout}, parameters, padding)
 
