@@ -279,3 +279,16 @@ def test_a_network_learns_in_each_format(storage):
     trainer = trainer_of(residual_network(), format=storage, device="cpu")
     losses = [trainer.step(IMAGES, LABELS) for _ in range(60)]
     assert losses[-1] < losses[0] / 10
+
+
+def test_float16_skips_steps_until_the_loss_scale_fits():
+    parameter = mpsnn.Parameter([2**-10])
+    loss = mpsnn.NeuronLinearNode(mpsnn.ImageNode() * parameter, 200)
+    trainer = mpsnn.Trainer(loss, mpsnn.SGD(2**-20), format="float16", device="cpu")
+    counts = []
+    for _ in range(3):
+        trainer.step(np.ones((1, 1, 1, 1)))
+        counts.append(trainer.step_count)
+    # The gradient, 200, passes float16's largest value when scaled by 1024 or by 512.
+    assert counts == [0, 0, 1]
+    assert parameter.value == pytest.approx(2**-10 - 200 * 2**-20)

@@ -1,6 +1,5 @@
 """Groups of nodes that devices fold, fuse or compute in place."""
 
-import harness
 import mpsnn
 import pytest
 import torch
@@ -65,8 +64,6 @@ def test_a_residual_block_in_training(source, kernel, groups, options):
         y = F.conv2d(x, w, padding="same", groups=groups)
         return F.silu(F.batch_norm(y, None, None, gamma, beta, training=True) + x)
 
-    if options.get("format") == "bfloat16" and "mps" in harness.devices:
-        pytest.skip("MPS has no bfloat16")
     channels = source[3]
     w = weights(channels, kernel, kernel, channels // groups)
     check(build, reference, source, w, weights(channels), weights(channels, seed=1), training=True, **options)
