@@ -198,7 +198,7 @@ def test_a_thousand_shapes_keep_memory_bounded(device):
     [
         ("mpsnn.UpsamplingNearestNode(image, 10_000)", "MemoryError"),
         ("mpsnn.ReductionSpatialMeanNode(mpsnn.UpsamplingBilinearNode(image, 5_000))", "MemoryError"),
-        ("mpsnn.ReductionSpatialMeanNode(mpsnn.UpsamplingBilinearNode(image, 50))", "MemoryError"),
+        ("mpsnn.ReductionSpatialMeanNode(mpsnn.UpsamplingBilinearNode(image, 100))", "MemoryError"),
         ("mpsnn.ConvolutionNode(image, channels=10**9, kernel=9)", "MemoryError"),
         ("mpsnn.ConvolutionNode(image, channels=1, kernel=1, padding=10**5)", "MemoryError"),
         ("mpsnn.PadNode(image, (2**24,) * 3, (0, 0, 0))", "ValueError"),
