@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(3, 12), st.integers(3, 12), st.sampled_from([2, 3, 8, 17, 64]))
+LARGE_SHAPES = st.sampled_from([(1, 301, 203, 17), (9, 61, 57, 32), (2, 150, 171, 8)])
 
 
 def convolution(draw, x, shape, channels=None, stride=1):
@@ -49,11 +50,11 @@ UNARY = [
 
 
 @st.composite
-def networks(draw):
+def networks(draw, source_shapes=SHAPES):
     """A source, its shape and some results."""
     mpsnn.seed(0)
     source = mpsnn.ImageNode("source")
-    shapes = {source: draw(SHAPES)}
+    shapes = {source: draw(source_shapes)}
 
     def pick(fits=lambda shape: True):
         candidates = [image for image in reversed(shapes) if fits(shapes[image])]
@@ -98,6 +99,13 @@ def assert_agree(results, feed, tolerance):
 @settings(max_examples=200)
 @given(networks())
 def test_values(network):
+    _, shape, results = network
+    assert_agree(results, normal(*shape), VALUE_TOLERANCE)
+
+
+@settings(max_examples=40)
+@given(networks(LARGE_SHAPES))
+def test_values_of_images_that_outgrow_the_caches(network):
     _, shape, results = network
     assert_agree(results, normal(*shape), VALUE_TOLERANCE)
 
