@@ -7,21 +7,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-SETTLE_SECONDS = 0.06
-"""Between turns, so that the last library's threads stop spinning."""
-
 
 def time_side_by_side(
-    calls: Mapping[str, Callable[[], object]], rounds: int, turn_seconds: float = 0.15
+    calls: Mapping[str, Callable[[], object]], rounds: int, turn_seconds: float = 0.15, settle_seconds: float = 0.06
 ) -> dict[str, float]:
     """The seconds that each call takes: the median of its turns, each of which is the median of its calls.
 
-    The calls take turns, so a change in the machine's speed meets them all. A turn begins with one untimed call.
+    The calls take turns, so a change in the machine's speed meets them all. A turn begins with a pause, in
+    which the last library's threads stop spinning, and one untimed call.
     """
     turns: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(settle_seconds)
             call()
             times: list[float] = []
             end = time.perf_counter() + turn_seconds

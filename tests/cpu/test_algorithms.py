@@ -3,6 +3,7 @@
 import mpsnn
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import assert_close, check, normal, to_numpy, to_torch, weights
 
@@ -65,3 +66,16 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("MPSNN_ISA", "mmx")
     with pytest.raises(ValueError, match=r'MPSNN_ISA must be one that this CPU has \(.*\), got "mmx"'):
         mpsnn.Graph(mpsnn.ImageNode() + 1, device="cpu")
+
+
+@pytest.mark.parametrize(("channels", "kernel", "stride"), [(70, 1, 1), (1600, 1, 1), (24, 3, 2)])
+def test_bfloat16_convolution_rounds_its_operands_and_keeps_exact_sums(channels, kernel, stride):
+    def rounded(array):
+        return to_torch(array).to(torch.bfloat16).double()
+
+    x, w = normal(2, 9, 11, channels), to_numpy(rounded(weights(90, kernel, kernel, channels).array))
+    node = mpsnn.ConvolutionNode(mpsnn.NeuronAbsoluteNode(mpsnn.ImageNode()), w, stride=stride, padding=0)
+    expected = F.conv2d(rounded(x).abs(), to_torch(w), stride=stride)
+    result = mpsnn.Graph(node, device="cpu", format="bfloat16")(x)
+    # The result is one rounding, of 8 bits, away from the exact sum.
+    np.testing.assert_allclose(result, to_numpy(expected), rtol=2**-8, atol=1e-5)

@@ -63,7 +63,7 @@ def test_training_a_batch_image_by_image(images, threads):
 def test_tiles_report_the_steps_inside_them():
     convolution = mpsnn.ConvolutionNode(mpsnn.ImageNode(), channels=16, kernel=3)
     graph = mpsnn.Graph(mpsnn.PoolingMaxNode(convolution, 2), device="cpu", threads=2)
-    steps = graph.profile(normal(4, 256, 200, 3))
+    steps = graph.profile(normal(4, 256, 200, 3)).steps
     assert [(step.kind, step.shape) for step in steps] == [
         ("convolution", (4, 256, 200, 16)),
         ("max_pooling", (4, 128, 100, 16)),

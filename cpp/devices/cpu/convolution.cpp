@@ -98,12 +98,17 @@ class ConvolutionOperator final : public Operator {
     const ValueInfo &weights = job.input(1), *scale = operands_.scale ? &job.input(*operands_.scale) : nullptr;
     const bool is_fixed = weights.constant && (!scale || scale->constant);
 
+    const bool is_bfloat16 =
+        job.input().format == ChannelFormat::bfloat16 && job.output().format == ChannelFormat::bfloat16;
+
     rounds = true;
     for (const Correlation& problem : correlations(op, job.input().shape, weights.shape)) {
-      std::unique_ptr<Algorithm> chosen = job.optimize ? make_winograd(problem, job, !is_fixed) : nullptr;
+      std::unique_ptr<Algorithm> chosen =
+          job.optimize && is_bfloat16 && is_fixed && !op.transposed ? make_bfloat16(problem, job) : nullptr;
+      if (!chosen && job.optimize) chosen = make_winograd(problem, job, !is_fixed);
       if (!chosen) chosen = problem.is_depthwise() ? make_depthwise(problem, job) : make_direct(problem, job);
       algorithm = chosen->name;
-      scratch.cover({is_fixed ? 0 : chosen->packed_floats, chosen->scratch.per_thread});
+      scratch.cover({is_fixed ? chosen->scratch.shared : chosen->packed_floats, chosen->scratch.per_thread});
       Phase& phase = phases_.emplace_back(problem, std::move(chosen), nullptr);
       if (!is_fixed) continue;
 

@@ -87,7 +87,11 @@ std::unique_ptr<Algorithm> make_depthwise(const Correlation& problem, const Targ
 /// Null if it does not apply, or would be slower. `repacks` says that each run packs the weights again.
 std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks);
 
-/// Roughly what the best algorithm takes on one core, with its weights already packed.
+/// For a source that is already rounded to bfloat16, and fixed OHWI weights. Null if it would not be the fastest.
+std::unique_ptr<Algorithm> make_bfloat16(const Correlation& problem, const Target& target);
+
+// Roughly what the direct algorithm, and the best float32 one, take on one core with their weights already packed.
+double direct_cycles(const Correlation& problem, const Kernels& kernels);
 double estimate_cycles(const Correlation& problem, const Kernels& kernels);
 
 /// One way to compute the gradient of a Correlation's weights, as a sum over parts of the batch.

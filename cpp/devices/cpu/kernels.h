@@ -120,6 +120,8 @@ struct Kernels {
   int panel_width;
 
   void (*multiply)(const Product& product);
+  /// The same where each element of both sides is two bfloat16 terms. Null if the CPU has no such instruction.
+  void (*multiply_pairs)(const Product& product);
   WinogradKernels winograd[6];
   /// The last has one tap in each line, and so serves any window.
   DepthwiseKernels depthwise[7];

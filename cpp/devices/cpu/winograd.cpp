@@ -340,15 +340,16 @@ class Costs {
 
   Costs(const Correlation& problem, const Kernels& kernels) : problem_(problem), kernels_(kernels) {}
 
+  double direct(bool repacks) const {
+    const auto pixels = static_cast<double>(problem_.pixels());
+    return static_cast<double>(problem_.window.taps()) * overlapped(pixels * product(), traffic(repacks)) +
+           pixels * vectors(problem_.outputs);
+  }
+
   Choice forward(bool repacks) const {
-    const double product = static_cast<double>(problem_.inputs) * vectors(problem_.outputs) / 2;
-    const double traffic = static_cast<double>(problem_.inputs * problem_.outputs) *
-                           knob("TRAFFIC", cycles_per_weight) * (repacks ? 2.5 : 1);
-    const double pixels = static_cast<double>(problem_.pixels()), repeats = static_cast<double>(phases(problem_));
-    const double direct = static_cast<double>(problem_.window.taps()) * overlapped(pixels * product, traffic) +
-                          pixels * vectors(problem_.outputs);
-    return cheapest(direct, [&](const WinogradKernels& transform, double tiles) {
-      return repeats * overlapped(tiles * product, traffic) +
+    const auto repeats = static_cast<double>(phases(problem_));
+    return cheapest(direct(repacks), [&](const WinogradKernels& transform, double tiles) {
+      return repeats * overlapped(tiles * product(), traffic(repacks)) +
              tiles * transforms(transform, static_cast<double>(problem_.window.rows.stride));
     });
   }
@@ -370,6 +371,12 @@ class Costs {
   static constexpr double cycles_per_weight = 0.57;
 
   double vectors(int64_t channels) const { return static_cast<double>(ceil_divide(channels, kernels_.lanes)); }
+  /// Of one multiply-add for each input and output channel, and of reading a weight for each.
+  double product() const { return static_cast<double>(problem_.inputs) * vectors(problem_.outputs) / 2; }
+  double traffic(bool repacks) const {
+    return static_cast<double>(problem_.inputs * problem_.outputs) * knob("TRAFFIC", cycles_per_weight) *
+           (repacks ? 2.5 : 1);
+  }
   /// Of one point of one tile, in and out.
   double transforms(const WinogradKernels& transform, double stride) const {
     return (stride * vectors(static_cast<int64_t>(stride) * problem_.inputs) + vectors(problem_.outputs) + 1) *
@@ -415,6 +422,10 @@ std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Targe
 std::unique_ptr<GradientAlgorithm> make_winograd_gradient(const Correlation& problem, const Target& target) {
   const WinogradKernels* transform = Costs(problem, *target.kernels).weight_gradient().transform;
   return transform ? std::make_unique<WinogradGradient>(problem, target, *transform) : nullptr;
+}
+
+double direct_cycles(const Correlation& problem, const Kernels& kernels) {
+  return static_cast<double>(problem.groups) * Costs(problem, kernels).direct(false);
 }
 
 double estimate_cycles(const Correlation& problem, const Kernels& kernels) {

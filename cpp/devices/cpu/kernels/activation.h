@@ -22,7 +22,7 @@ MPSNN_INLINE bool needs_second_pass(const Activation* activation) {
          (activation->neuron.function != Function::identity || activation->format != ChannelFormat::float32);
 }
 
-/// The rest of an activation, on results that have just been stored.
-void finish_activation(const Activation& activation, float* results, int64_t count);
+/// The rest of an activation, on the `count` listed rows of results that have just been stored. A row of -1 is none.
+void finish_activation(const Destination& destination, const int64_t* rows, int64_t count, int64_t columns);
 
 }  // namespace mpsnn::cpu::MPSNN_ISA

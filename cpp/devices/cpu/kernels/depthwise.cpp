@@ -53,8 +53,9 @@ void forward(const Strip& given_strip, Rows weights, const Destination& given, i
     }
   });
   if (!needs_second_pass(destination.activation)) return;
-  for (int64_t result = 0; result < count; ++result)
-    finish_activation(*destination.activation, destination.result[result * step], strip.channels);
+  int64_t rows[width];
+  for (int result = 0; result < width; ++result) rows[result] = result * step;
+  finish_activation(given, rows, count, strip.channels);
 }
 
 template <int Taps, int Stride>

@@ -24,15 +24,30 @@ constexpr Kernels::MapKernel maps[] = {MPSNN_FUNCTIONS(MPSNN_MAP)};
   for (int64_t index = 0; index < count; ++index) result[index] = uniform(stream, first + index);
 }
 
+MPSNN_INLINE void round_rows(ChannelFormat format, Rows results, const int64_t* rows, int64_t count, int64_t columns) {
+  for (int64_t index = 0; index < count; ++index) {
+    float* const row = results[rows[index]];
+    for_each_vector(rows[index] < 0 ? 0 : columns, [&](int64_t column, auto access) MPSNN_LAMBDA {
+      access.store(row + column, VectorMath::round_to(format, access.load(row + column)));
+    });
+  }
+}
+
 }  // namespace
 
-void finish_activation(const Activation& activation, float* results, int64_t count) {
-  const Function neuron = activation.neuron.function;
-  if (neuron != Function::identity)
-    maps[static_cast<int>(neuron)](activation.neuron, results, nullptr, nullptr, results, count);
-  if (activation.format == ChannelFormat::float32) return;
-  map<Function::round_to_format>({Function::round_to_format, static_cast<float>(activation.format)}, results, nullptr,
-                                 nullptr, results, count);
+void finish_activation(const Destination& destination, const int64_t* rows, int64_t count, int64_t columns) {
+  const Formula& neuron = destination.activation->neuron;
+  for (int64_t index = 0; neuron.function != Function::identity && index < count; ++index) {
+    float* const row = destination.result[rows[index]];
+    if (rows[index] >= 0) maps[static_cast<int>(neuron.function)](neuron, row, nullptr, nullptr, row, columns);
+  }
+  // The two common formats get a loop of their own.
+  switch (const ChannelFormat format = destination.activation->format) {
+    case ChannelFormat::float32: return;
+    case ChannelFormat::float16: return round_rows(ChannelFormat::float16, destination.result, rows, count, columns);
+    case ChannelFormat::bfloat16: return round_rows(ChannelFormat::bfloat16, destination.result, rows, count, columns);
+    default: return round_rows(format, destination.result, rows, count, columns);
+  }
 }
 
 void add_map_kernels(Kernels& kernels) {

@@ -9,6 +9,9 @@ namespace {
 constexpr int max_vectors = registers / 8 + (registers == 15);
 constexpr int64_t cache_line = 64;
 
+using MultiplyAdd = Vector (*)(Vector, Vector, Vector);
+MPSNN_INLINE Vector add_product(Vector first, Vector second, Vector sum) { return xsimd::fma(first, second, sum); }
+
 /// Each row needs a register for its pointer as well.
 constexpr int max_rows(int vectors) {
   return (registers - vectors - 1) / vectors < 10 ? (registers - vectors - 1) / vectors : 10;
@@ -40,13 +43,11 @@ MPSNN_INLINE void store_tile(Vector (&sums)[Height * Vectors], const Product& pr
     float* const result = destination.result[rows[sum / Vectors]] + sum % Vectors * lanes;
     sum % Vectors + 1 < Vectors ? store(result, sums[sum]) : last.store(result, sums[sum]);
   }
-  if (needs_second_pass(destination.activation)) {
-    for (const int64_t row : rows) finish_activation(*destination.activation, destination.result[row], product.columns);
-  }
+  if (needs_second_pass(destination.activation)) finish_activation(product.destination, rows, Height, product.columns);
 }
 
 /// Each term prefetches from `upcoming`, which moves on by `upcoming_step` bytes.
-template <int Height, int Vectors>
+template <MultiplyAdd multiply_add, int Height, int Vectors>
 void multiply_tile(const Product& product, int64_t first_row, const char* upcoming, int64_t upcoming_step) {
   int64_t rows[Height];
   MPSNN_UNROLL
@@ -87,7 +88,7 @@ void multiply_tile(const Product& product, int64_t first_row, const char* upcomi
         const Vector element(left[row][term]);
         MPSNN_UNROLL
         for (int vector = 0; vector < Vectors; ++vector) {
-          sums[row * Vectors + vector] = xsimd::fma(element, weights[vector], sums[row * Vectors + vector]);
+          sums[row * Vectors + vector] = multiply_add(element, weights[vector], sums[row * Vectors + vector]);
         }
       }
     }
@@ -95,9 +96,10 @@ void multiply_tile(const Product& product, int64_t first_row, const char* upcomi
   store_tile<Height, Vectors>(sums, product, rows);
 }
 
-template <int Vectors, int... Heights>
+template <MultiplyAdd multiply_add, int Vectors, int... Heights>
 void multiply_panel(const Product& product, std::integer_sequence<int, Heights...>) {
-  static constexpr decltype(&multiply_tile<1, Vectors>) tiles[] = {multiply_tile<Heights + 1, Vectors>...};
+  static constexpr decltype(&multiply_tile<multiply_add, 1, Vectors>) tiles[] = {
+      multiply_tile<multiply_add, Heights + 1, Vectors>...};
   // Rows are shared out evenly, since a tile of one or two cannot hide the latency of its sums.
   const int64_t count = (product.rows + max_rows(Vectors) - 1) / max_rows(Vectors);
   const int64_t height = product.rows / count, taller = product.rows % count;
@@ -109,19 +111,22 @@ void multiply_panel(const Product& product, std::integer_sequence<int, Heights..
   }
 }
 
-template <int Vectors = max_vectors>
+template <MultiplyAdd multiply_add, int Vectors = max_vectors>
 void multiply(const Product& product) {
   if constexpr (Vectors > 1) {
-    if (product.columns <= (Vectors - 1) * lanes) return multiply<Vectors - 1>(product);
+    if (product.columns <= (Vectors - 1) * lanes) return multiply<multiply_add, Vectors - 1>(product);
   }
-  multiply_panel<Vectors>(product, std::make_integer_sequence<int, max_rows(Vectors)>());
+  multiply_panel<multiply_add, Vectors>(product, std::make_integer_sequence<int, max_rows(Vectors)>());
 }
 
 }  // namespace
 
 void add_product_kernels(Kernels& kernels) {
   kernels.panel_width = max_vectors * lanes;
-  kernels.multiply = multiply<>;
+  kernels.multiply = multiply<add_product>;
+#if defined(__AVX512F__)
+  if (__builtin_cpu_supports("avx512bf16")) kernels.multiply_pairs = multiply<add_pair_products>;
+#endif
 }
 
 }  // namespace mpsnn::cpu::MPSNN_ISA

@@ -129,6 +129,16 @@ MPSNN_INLINE Vector interleave(Vector first, Vector second) {
 #endif
 }
 
+#if defined(__AVX512F__)
+/// Adds to each lane of `sum` the dot product of two pairs of bfloat16. It is assembly, so that the rest of the file
+/// can be compiled for CPUs that lack the instruction.
+MPSNN_INLINE Vector add_pair_products(Vector first, Vector second, Vector sum) {
+  __m512 total = sum;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(static_cast<__m512>(first)), "v"(static_cast<__m512>(second)));
+  return total;
+}
+#endif
+
 MPSNN_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
 MPSNN_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 

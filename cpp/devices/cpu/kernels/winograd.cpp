@@ -209,11 +209,7 @@ bool transform_result(const float* points, int64_t point_step, int64_t channels,
     transform_tile<Collect<Points, Outputs, false>>(
         [&](int point) MPSNN_LAMBDA { return load(points + point * point_step + channel); }, write);
   });
-  if (needs_second_pass(destination.activation)) {
-    for (int pixel = 0; pixel < Outputs * Outputs; ++pixel) {
-      if (pixels[pixel] >= 0) finish_activation(*destination.activation, destination.result[pixels[pixel]], channels);
-    }
-  }
+  if (needs_second_pass(destination.activation)) finish_activation(given, pixels, Outputs * Outputs, channels);
   return xsimd::all(poison == poison);
 }
 
