@@ -56,7 +56,9 @@ def test_git_url(check_install):
 def test_cmake_install(tmp_path, shell):
     cmake = (sys.executable, "-m", "cmake")
     shell("git", "clone", ROOT, "source")
-    shell(*cmake, "-S", "source", "-B", "source/build/cpp", f"-DPython_EXECUTABLE={sys.executable}")
+    # With the arguments that pip's builds get, so that they share a compiler cache.
+    arguments = [f"-DPython_EXECUTABLE={sys.executable}", *os.environ.get("CMAKE_ARGS", "").split()]
+    shell(*cmake, "-S", "source", "-B", "source/build/cpp", *arguments)
     shell(*cmake, "--build", "source/build/cpp", "--parallel", str(os.cpu_count()))
     shell(*cmake, "--install", "source/build/cpp", "--prefix", "first")
     # Nothing may lead back to the build, or to where it was installed.
