@@ -14,9 +14,7 @@ file(GLOB sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp passes/*.cpp graph/*.cp
 target_sources(mpsnn PRIVATE ${sources})
 
 add_subdirectory(devices/cpu)
-if(MPSNN_MPS OR EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/devices/mps)
-  add_subdirectory(devices/mps)
-endif()
+add_subdirectory(devices/mps)
 if(MPSNN_CUDA)
   add_subdirectory(devices/cuda)
 endif()

@@ -199,3 +199,9 @@ def test_as_a_program(tmp_path):
     assert program("--version").stdout == f"mpsnn {mpsnn.__version__}\n"
     assert program().returncode == 2
     assert program("info", tmp_path / "missing.mpsnn").returncode == 1
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_doctor_gives_the_exit_status(monkeypatch, status):
+    monkeypatch.setattr("mpsnn.doctor.main", lambda: status)
+    assert main(["doctor"]) == status

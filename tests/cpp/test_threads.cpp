@@ -1,8 +1,6 @@
-// What ThreadSanitizer watches: the thread pool, the cache of plans, and weights that change during runs.
+// Graphs, trainers and weights that threads share.
 
-#include <thread>
-
-#include "devices/cpu/thread_pool.h"
+#include "on_threads.h"
 #include "support.h"
 
 namespace mpsnn::test {
@@ -12,29 +10,8 @@ namespace {
 const Shape image{2, 24, 24, 16};
 const GraphOptions pooled{.device = "cpu", .threads = 3};
 
-void on_threads(int count, const std::function<void(int)>& work) {
-  std::vector<std::thread> threads;
-  for (int index = 0; index < count; ++index) threads.emplace_back(work, index);
-  for (std::thread& thread : threads) thread.join();
-}
-
 bool is_filled_with(const Tensor& tensor, float value) {
   return std::ranges::all_of(tensor.floats(), [=](float element) { return element == value; });
-}
-
-TEST_SUITE_BEGIN("threads");
-
-TEST_CASE("the pool runs each task once, for several callers at a time") {
-  on_threads(3, [](int caller) {
-    for (int64_t count = 0; count < 200; ++count) {
-      const int threads = 2 + (caller + count) % 4;
-      // Not atomic, so that a task that runs twice or late, or a thread number in double use, is also a data race.
-      std::vector<int> runs(count), by_thread(threads);
-      cpu::parallel_for(threads, count, [&](int64_t task, int thread) { ++runs[task], ++by_thread.at(thread); });
-      CHECK(std::ranges::count(runs, 1) == count);
-      CHECK(std::reduce(by_thread.begin(), by_thread.end()) == count);
-    }
-  });
 }
 
 TEST_CASE("the pool gives the result of one thread") {
@@ -84,8 +61,6 @@ TEST_CASE("steps from several threads take turns, while a graph reads the weight
   CHECK(trainer.step_count() == 9);
   CHECK(trainer.evaluate({&source, 1}) < first);
 }
-
-TEST_SUITE_END();
 
 }  // namespace
 }  // namespace mpsnn::test

@@ -1,6 +1,5 @@
 """Each way of getting mpsnn installs outside the checkout. These build the library again: `pytest -m rebuilds`."""
 
-import os
 import re
 import sys
 import zipfile
@@ -51,20 +50,3 @@ def test_wheel(tmp_path, shell, check_install):
 
 def test_git_url(check_install):
     check_install(f"git+{ROOT.as_uri()}")
-
-
-def test_cmake_install(tmp_path, shell):
-    cmake = (sys.executable, "-m", "cmake")
-    shell("git", "clone", ROOT, "source")
-    # With the arguments that pip's builds get, so that they share a compiler cache.
-    arguments = [f"-DPython_EXECUTABLE={sys.executable}", *os.environ.get("CMAKE_ARGS", "").split()]
-    shell(*cmake, "-S", "source", "-B", "source/build/cpp", *arguments)
-    shell(*cmake, "--build", "source/build/cpp", "--parallel", str(os.cpu_count()))
-    shell(*cmake, "--install", "source/build/cpp", "--prefix", "first")
-    # Nothing may lead back to the build, or to where it was installed.
-    (tmp_path / "source/examples/cpp").rename(tmp_path / "examples")
-    (tmp_path / "source").rename(tmp_path / "gone")
-    (tmp_path / "first").rename(tmp_path / "prefix")
-    shell(*cmake, "-S", "examples", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
-    shell(*cmake, "--build", "build", "--target", "custom_padding")
-    assert shell(tmp_path / "build/custom_padding").startswith("-49 -39 -39\n")

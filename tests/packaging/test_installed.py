@@ -40,6 +40,18 @@ def test_the_cpp_examples_agree_with_python(built, shell):
     assert_allclose(np.array(shell(programs / "run_file", "net.mpsnn").split(), float), from_python, rtol=1e-6)
 
 
+def test_cmake_install_gives_a_package_that_can_be_moved(shell, tmp_path):
+    trees = sorted(ROOT.glob("build/cp3*/cmake_install.cmake"))
+    if not trees:
+        pytest.skip("it installs from the build folder that `pip install .` leaves in the checkout")
+    cmake = (sys.executable, "-m", "cmake")
+    shell(*cmake, "--install", trees[-1].parent, "--prefix", "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    shell(*cmake, "-S", ROOT / "examples/cpp", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell(*cmake, "--build", "build", "--target", "custom_padding")
+    assert shell(tmp_path / "build/custom_padding").startswith("-49 -39 -39\n")
+
+
 def test_the_manual_s_program(built, shell, tmp_path):
     manual = (ROOT / "docs/cpp.md").read_text()
     program, linking = (re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1] for language in ("cpp", "cmake"))
@@ -63,7 +75,7 @@ def test_every_node_means_the_same_in_cpp_and_python(built, shell, tmp_path):
     assert from_cpp.read_bytes() == from_python.read_bytes()
 
     graph = mpsnn.load(from_cpp)
-    classes = [getattr(mpsnn, name) for name in mpsnn.nodes.__all__]
+    classes = [mpsnn.nodes.loss.LossValueNode, *(getattr(mpsnn, name) for name in mpsnn.nodes.__all__)]
     assert {node.kind for node in graph.nodes} == {cls._kind for cls in classes if getattr(cls, "_kind", None)}
     graph.save(from_cpp)
     assert from_cpp.read_bytes() == from_python.read_bytes()

@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     convert.add_argument("target", type=Path, metavar="TARGET", help="its suffix says which")
     convert.set_defaults(action=actions.convert)
 
-    doctor = commands.add_parser("doctor", help="check this machine's devices against each other")
+    doctor = commands.add_parser("doctor", help="check each of this machine's devices on small cases")
     doctor.set_defaults(action=lambda _: import_module("mpsnn.doctor").main())
     return parser
 
