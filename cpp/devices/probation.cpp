@@ -15,6 +15,8 @@ constexpr double float32_tolerance = 5e-3, narrow_tolerance = 0.1;
 /// A result this much smaller than the largest may be all rounding error, like the gradient of a bias before a
 /// normalization.
 constexpr double noise_floor = 1e-2;
+/// In a 16-bit format, a device may also be off by this many times what rounding costs the CPU.
+constexpr double rounding_allowance = 8;
 
 /// Runs a program for some of its values, as float32.
 std::vector<Tensor> values_on(Device& device, const Program& program, std::span<const ValueId> values,
@@ -31,11 +33,23 @@ std::vector<Tensor> values_on(Device& device, const Program& program, std::span<
   return results;
 }
 
-template <class Element>
-double root_mean_square(size_t count, const Element& element) {
+/// The same steps, with every result kept in float32.
+Program unrounded(Program program) {
+  for (const Step& step : program.steps) {
+    const ChannelFormat format = step.op.as<Reshape>() ? program.values[step.inputs[0]].format : ChannelFormat::float32;
+    for (const ValueId output : step.outputs) program.values[output].format = format;
+  }
+  return program;
+}
+
+/// The root mean square of `actual - expected`, over the elements where `expected` is finite.
+double distance(const Tensor& actual, const Tensor& expected) {
+  const std::span<const float> x = actual.floats(), y = expected.floats();
   double total = 0;
-  for (size_t index = 0; index < count; ++index) total += std::pow(static_cast<double>(element(index)), 2);
-  return std::sqrt(total / static_cast<double>(count));
+  for (size_t index = 0; index < y.size(); ++index) {
+    if (std::isfinite(y[index])) total += std::pow(static_cast<double>(x[index]) - y[index], 2);
+  }
+  return std::sqrt(total / static_cast<double>(y.size()));
 }
 
 struct Comparison {
@@ -48,25 +62,26 @@ struct Comparison {
 
 Comparison compare_devices(Device& device, Device& cpu, const Program& program, std::span<const ValueId> values,
                            Executable::Tensors inputs) {
+  const bool is_narrow = std::ranges::any_of(program.steps, [&](const Step& step) {
+    return !step.op.as<Reshape>() && program.values[step.outputs[0]].format != ChannelFormat::float32;
+  });
   const std::vector<Tensor> actual = values_on(device, program, values, inputs);
   const std::vector<Tensor> expected = values_on(cpu, program, values, inputs);
-  const bool is_narrow = std::ranges::any_of(program.values, [](const ValueInfo& value) {
-    return value.producer >= 0 && value.format != ChannelFormat::float32;
-  });
+  const std::vector<Tensor> precise = is_narrow ? values_on(cpu, unrounded(program), values, inputs) : expected;
+
   Comparison comparison;
-  std::vector<double> sizes, differences;
-  for (size_t index = 0; index < values.size(); ++index) {
-    const std::span<const float> x = actual[index].floats(), y = expected[index].floats();
-    comparison.is_finite &= std::ranges::all_of(y, [](float number) { return std::isfinite(number); });
-    sizes.push_back(root_mean_square(y.size(), [&](size_t at) { return std::isfinite(y[at]) ? y[at] : 0; }));
-    differences.push_back(
-        root_mean_square(y.size(), [&](size_t at) { return std::isfinite(y[at]) ? x[at] - y[at] : 0; }));
+  std::vector<double> sizes;
+  for (const Tensor& tensor : expected) {
+    comparison.is_finite &= std::ranges::all_of(tensor.floats(), [](float number) { return std::isfinite(number); });
+    sizes.push_back(distance(Tensor::filled(tensor.shape(), 0), tensor));
   }
-  const double tolerance = is_narrow ? narrow_tolerance : float32_tolerance,
-               floor = noise_floor * std::ranges::max(sizes);
+  const double tolerance = is_narrow ? narrow_tolerance : float32_tolerance;
+  const double floor = noise_floor * std::ranges::max(sizes);
   for (size_t index = 0; index < values.size(); ++index) {
-    if (differences[index] <= tolerance * (sizes[index] + floor)) continue;
-    return {index, differences[index], sizes[index], comparison.is_finite};
+    const double difference = distance(actual[index], expected[index]);
+    const double rounding = distance(precise[index], expected[index]);
+    if (difference <= tolerance * (sizes[index] + floor) + rounding_allowance * rounding) continue;
+    return {index, difference, sizes[index], comparison.is_finite};
   }
   return comparison;
 }

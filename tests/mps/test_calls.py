@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -194,13 +193,14 @@ def test_a_wrong_gradient_is_found_before_any_update():
     assert trainer.evaluate(IMAGES, LABELS) == loss
 
 
-def test_the_gradient_of_a_bias_before_a_normalization_raises_no_false_alarm():
-    x = mpsnn.BatchNormalizationNode(mpsnn.ConvolutionNode(mpsnn.ImageNode(), channels=8, kernel=3))
-    trainer = trainer_of(mpsnn.FullyConnectedNode(mpsnn.DropoutNode(x), channels=4))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        trainer.step(IMAGES, LABELS)
-    assert trainer.device == "mps"
+@pytest.mark.parametrize("format", ["float32", "float16", "bfloat16"])
+def test_the_check_tells_rounding_from_a_fault(format):
+    """The gradient of a bias before a normalization is nothing but rounding error."""
+    x = mpsnn.InstanceNormalizationNode(mpsnn.ConvolutionNode(mpsnn.ImageNode(), channels=8, kernel=3) * 100)
+    logits = mpsnn.FullyConnectedNode(mpsnn.DropoutNode(x), channels=4)
+    with broken("MPSCNNConvolutionGradientNode"), pytest.raises(ValueError, match="differs from the CPU"):
+        trainer_of(logits, device="mps", format=format).step(IMAGES, LABELS)
+    assert np.isfinite(trainer_of(logits, device="mps", format=format).step(IMAGES, LABELS))
 
 
 def test_a_failed_command_buffer_raises():

@@ -11,8 +11,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-# Everything that takes a `device`, and that a GPU's results can be held to.
-SUITES = ["tests/ops", "tests/mps/test_device.py", "tests/mps/test_calls.py"]
+SUITES = [
+    "tests/mps/test_calls.py",
+    "tests/mps/test_device.py",
+    "tests/ops",
+    "tests/onnx/test_families.py::test_fixed_sizes_agree_on_every_device",
+    "tests/test_arrays.py",
+    "tests/test_cases.py",
+    "tests/test_gradient_filters.py",
+    "tests/test_padding.py",
+    "tests/test_trainer.py",
+    # Its 20,000 runs take the stand-in minutes. test_calls.py counts objects instead.
+    "--deselect=tests/test_cases.py::test_no_leak_for_each_call",
+]
 
 
 @pytest.fixture(scope="module")
