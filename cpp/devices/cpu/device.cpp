@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "core/text.h"
+#include "devices/cpu/rewrites.h"
 #include "devices/cpu/schedule.h"
 #include "devices/cpu/tiling.h"
 #include "passes/passes.h"
@@ -124,8 +125,8 @@ class CpuDevice final : public Device {
 
  private:
   Program optimized(const Program& primitives) const {
-    Program program = fuse_convolutions(primitives, [](const Formula&) { return true; });
-    program = fuse_elementwise(gather_moments_by_image(program, target_), true);
+    Program program = fuse_convolutions(rewrite_for_cpu(primitives, target_), [](const Formula&) { return true; });
+    program = fuse_elementwise(program, true);
     if (!std::getenv("NOBATCH")) program = tile_batches(program, target_);
     return tile_rows(program, target_);
   }

@@ -2,7 +2,6 @@
 #include <set>
 
 #include "devices/cpu/tiling.h"
-#include "passes/passes.h"
 
 namespace mpsnn::cpu {
 namespace {
@@ -205,29 +204,6 @@ class Run {
 };
 
 }  // namespace
-
-Program gather_moments_by_image(const Program& program, const Target& target) {
-  Rewriter rewriter(program);
-  for (const Step& step : program.steps) {
-    const Step* flattening = step.op.as<Moments>() ? program.producer(step.inputs[0]) : nullptr;
-    const Shape flat = program.values[step.inputs[0]].shape;
-    const Shape shape =
-        flattening && flattening->op.as<Reshape>() ? program.values[flattening->inputs[0]].shape : Shape{};
-    if (shape.rank() != 4 || shape[0] == 1 || flat[0] != 1 || flat[2] != shape[3] ||
-        shape.elements() <= target.threads * tile_floats) {
-      rewriter.copy(step);
-      continue;
-    }
-    rewriter.enter(step);
-    const Value images = reshape(rewriter[flattening->inputs[0]], {shape[0], shape[1] * shape[2], shape[3]});
-    const std::vector<Value> each = rewriter.builder.add_with_results(Moments{}, {&images, 1});
-    const auto average = [&](Value x) { return sum(x, batch_axis) / static_cast<double>(shape[0]); };
-    const Value mean = average(each[0]), offset = each[0] - mean;
-    rewriter.replace(step.outputs[0], mean);
-    rewriter.replace(step.outputs[1], average(multiply_add(offset, offset, each[1])));
-  }
-  return simplify(rewriter.finish());
-}
 
 Program tile_batches(const Program& program, const Target& target) {
   Rewriter rewriter(program);

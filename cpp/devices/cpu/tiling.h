@@ -10,10 +10,6 @@ namespace mpsnn::cpu {
 /// What a tile's largest image may take, so that it stays in L2 beside its neighbours and some weights.
 inline constexpr int64_t tile_floats = 96 * 1024;
 
-/// Takes the statistics of a large batch from those of its images, which a tile can gather while it has them.
-/// It runs before elementwise fusion.
-Program gather_moments_by_image(const Program& program, const Target& target);
-
 /// Runs a batch depth first, a few images at a time, through the layers whose images outweigh their weights.
 Program tile_batches(const Program& program, const Target& target);
 

@@ -75,6 +75,8 @@ void multiply_tile(const Product& product, int64_t first_row, const char* upcomi
     }
     const float* const end = right + product.depth * Vectors * lanes;
     for (int64_t term = 0; right != end; term += step, right += Vectors * lanes) {
+      // One index for all rows. Left to itself, the compiler would advance each row's pointer instead.
+      asm("" : "+r"(term));
       Vector weights[Vectors];
       MPSNN_UNROLL
       for (int vector = 0; vector < Vectors; ++vector) weights[vector] = load(right + vector * lanes);

@@ -1,0 +1,85 @@
+#include "devices/cpu/rewrites.h"
+
+#include <utility>
+
+#include "devices/cpu/tiling.h"
+#include "passes/passes.h"
+
+namespace mpsnn::cpu {
+namespace {
+
+/// Takes the statistics of a large batch from those of its images, which a tile can gather while it has them.
+std::vector<Value> moments_by_image(Value flat, const Target& target) {
+  Builder& builder = *flat.builder;
+  const Step* flattening = builder.program().producer(flat.id);
+  if (!flattening || !flattening->op.as<Reshape>()) return {};
+  const Value batch = builder.value(flattening->inputs[0]);
+  const Shape shape = batch.shape();
+  const bool is_by_channel = shape.rank() == 4 && flat.shape()[0] == 1 && flat.shape()[2] == shape[3];
+  if (!is_by_channel || shape[0] == 1 || shape.elements() <= target.threads * tile_floats) return {};
+
+  const Value images = reshape(batch, {shape[0], shape[1] * shape[2], shape[3]});
+  const std::vector<Value> each = builder.add_with_results(Moments{}, {&images, 1});
+  const auto average = [&](Value x) { return sum(x, batch_axis) / static_cast<double>(shape[0]); };
+  const Value mean = average(each[0]), offset = each[0] - mean;
+  return {mean, average(multiply_add(offset, offset, each[1]))};
+}
+
+// A group with one input and a few outputs would fill few lanes. With each input repeated for each of its outputs,
+// the convolution is a depthwise one, which fills them all.
+
+bool has_multiplier(const Shape& weights, int64_t groups, const Target& target) {
+  return groups > 1 && weights[3] == 1 && weights[0] > groups && weights[0] < groups * target.kernels->lanes;
+}
+
+Value repeat_channels(Value image, int64_t channels) {
+  const Shape shape = image.shape();
+  const int64_t values = shape.elements();
+  return reshape(broadcast_to(reshape(image, {values, 1}), {values, channels / shape[3]}), shape.with(3, channels));
+}
+
+Value as_depthwise(Convolution op, std::vector<Value> operands) {
+  Builder& builder = *operands[0].builder;
+  const int64_t inputs = std::exchange(op.groups, operands[1].shape()[0]);
+  if (!op.transposed) {
+    operands[0] = repeat_channels(operands[0], op.groups);
+    return builder.add(op, operands);
+  }
+  // The adjoint of repeating is a sum.
+  const Value wide = add_step(Convolution{op.window, op.groups, true}, {operands[0], operands[1]});
+  const int64_t copies = op.groups / inputs;
+  Value total;
+  for (int64_t copy = 0; copy < copies; ++copy) {
+    const Value own = gather(wide, View::of(wide.shape()).sliced(3, copy, inputs, copies));
+    total = total ? total + own : own;
+  }
+  return op.has_bias ? total + operands[2] : total;
+}
+
+std::vector<Value> replacement(const Op& op, const std::vector<Value>& operands, const Shape& result,
+                               const Target& target) {
+  if (op.as<Moments>()) return moments_by_image(operands[0], target);
+  if (const auto* own = op.as<Convolution>(); own && has_multiplier(operands[1].shape(), own->groups, target)) {
+    return {as_depthwise(*own, operands)};
+  }
+  if (const auto* own = op.as<ConvolutionWeightGradient>(); own && has_multiplier(result, own->groups, target)) {
+    return {add_step(ConvolutionWeightGradient{own->window, result[0]},
+                     {repeat_channels(operands[0], result[0]), operands[1]})};
+  }
+  return {};
+}
+
+}  // namespace
+
+Program rewrite_for_cpu(const Program& program, const Target& target) {
+  Rewriter rewriter(program);
+  for (const Step& step : program.steps) {
+    const std::vector<Value> operands = rewriter.enter(step);
+    const std::vector<Value> results = replacement(step.op, operands, program.values[step.outputs[0]].shape, target);
+    if (results.empty()) rewriter.copy(step, operands);
+    for (size_t index = 0; index < results.size(); ++index) rewriter.replace(step.outputs[index], results[index]);
+  }
+  return simplify(rewriter.finish());
+}
+
+}  // namespace mpsnn::cpu
