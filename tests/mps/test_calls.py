@@ -123,11 +123,12 @@ def test_one_graph_holds_both_passes_and_one_command_buffer_a_whole_step():
     x = mpsnn.PoolingMaxNode(mpsnn.NeuronReLUNode(x + mpsnn.BatchNormalizationNode(x)), kernel=2)
     once = ["MPSNNGraph", "MPSCNNConvolutionNode", "MPSCNNFullyConnectedNode", "MPSCNNBatchNormalizationGradientNode"]
     with counting(*once) as made:
-        trainer = trainer_of(mpsnn.FullyConnectedNode(x, channels=4), verify=False)
-        trainer.step(IMAGES, LABELS)
+        surprise = -mpsnn.LogSoftMaxNode(mpsnn.FullyConnectedNode(x, channels=4))
+        trainer = mpsnn.Trainer(surprise, mpsnn.Adam(), verify=False)
+        trainer.step(IMAGES)
     assert made == Counter(once)
     with counting("commit", "MPSNNGraph", "MPSCNNConvolutionGradientState") as seen:
-        trainer.step(IMAGES, LABELS)
+        trainer.step(IMAGES)
     assert seen == Counter(commit=1, MPSCNNConvolutionGradientState=2)
 
 
