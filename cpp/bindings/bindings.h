@@ -40,10 +40,25 @@ GraphOptions to_options(const py::dict& options);
 py::dict to_python(const GraphOptions& options);
 std::vector<Shape> to_shapes(const std::vector<std::vector<int64_t>>& shapes);
 
+/// Lets other Python threads run during its life.
+///
+/// A daemon thread that asks for the GIL back from a finalizing interpreter is ended on the spot, and that aborts
+/// the process from inside C++. So exit waits for every release that is under way, and a later one ends its thread
+/// with SystemExit.
+class GilRelease {
+ public:
+  GilRelease();
+  GilRelease(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* state_ = nullptr;
+};
+
 /// Runs `work` while other Python threads do too.
 template <class Work>
 auto without_gil(const Work& work) {
-  py::gil_scoped_release released;
+  const GilRelease released;
   return work();
 }
 

@@ -95,7 +95,7 @@ void bind_graph(py::module_& module) {
            })
       .def(
           "steps", [](Self self, ShapeLists shapes) { return self.steps(to_shapes(shapes)); },
-          py::call_guard<py::gil_scoped_release>())
+          py::call_guard<GilRelease>())
       .def("profile",
            [](Self self, const py::sequence& arrays) {
              const std::vector<Tensor> sources = to_sources(arrays, *self.network());

@@ -31,7 +31,7 @@ void apply(Trainer& trainer, const py::sequence& arrays) {
 void bind_trainer(py::module_& module) {
   using Self = const Trainer&;
   // These wait for a step on another thread, which may need the GIL to finish.
-  const auto released = py::call_guard<py::gil_scoped_release>();
+  const auto released = py::call_guard<GilRelease>();
   module.def("checked_optimizer",
              [](const py::dict& data) { return to_python(encode(decode_optimizer(to_attributes(data)))); });
 

@@ -85,6 +85,44 @@ def test_ctrl_c_stops_fit_and_leaves_the_trainer_usable():
             process.kill()
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "futures = [graph.execute_async(x, copy=False) for _ in range(8)]",
+        "in_background(lambda: graph(x))",
+        "in_background(lambda: trainer.step(x))",
+        "in_background(lambda: graph.copy()(x[:1, :4]))",
+    ],
+)
+def test_exiting_with_runs_in_flight(device, start):
+    script = f"""
+    class Custom(mpsnn.Padding):
+        def destination_descriptor(self, sources, states, kernel, suggested):
+            return suggested
+
+    convolution.padding_policy = Custom()
+    graph = mpsnn.Graph(convolution, device="{device}")
+    trainer = mpsnn.Trainer(convolution, mpsnn.SGD(0), device="{device}")
+
+    def in_background(work):
+        started = threading.Semaphore(0)
+
+        def repeat():
+            while True:
+                work()
+                started.release()
+
+        for _ in range(2):
+            threading.Thread(target=repeat, daemon=True).start()
+        for _ in range(4):
+            started.acquire()
+
+    {start}
+    print("leaving")
+    """
+    assert output_of(script) == "leaving"
+
+
 class RefusalError(Exception):
     pass
 
