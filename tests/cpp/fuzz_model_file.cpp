@@ -52,8 +52,9 @@ void check(std::string_view input) {
   unless_refused([&] { build_trainer(container, options); });
   unless_refused([&] { graph = build_graph(container, options).graph; });
   if (!graph) return;
+  graph->result_shapes(std::vector(graph->sources().size(), Shape{1, 6, 6, 4}));
 
-  // What loads must save, and load again as the same graph.
+  // What loads and resolves must save, and load again as the same graph.
   try {
     const std::string saved = bytes_of(describe(*graph, true));
     const Graph again = build_graph(read_container(ByteSource::of_memory(saved)), options).graph;
@@ -61,7 +62,6 @@ void check(std::string_view input) {
   } catch (const Error&) {
     std::terminate();
   }
-  graph->result_shapes(std::vector(graph->sources().size(), Shape{1, 6, 6, 4}));
 }
 
 }  // namespace

@@ -107,6 +107,14 @@ def test_a_wrong_tensor_with_a_right_checksum(path, contents, rewrite, change, m
     assert_refused(path, path.read_bytes(), message)
 
 
+def test_one_fresh_parameter_in_two_roles(path, rewrite):
+    """Found by fuzzing: the bias gives the weights its own shape."""
+    mpsnn.Graph(mpsnn.FullyConnectedNode(mpsnn.ImageNode(), channels=3)).save(path)
+    rewrite(lambda model: model["nodes"][1]["parameters"].update(bias=model["nodes"][1]["parameters"]["weights"]))
+    with pytest.raises(ValueError, match="FullyConnectedNode"):
+        mpsnn.load(path)(np.ones((1, 2, 2, 4)))
+
+
 def test_paths_that_are_not_files(path):
     with pytest.raises(FileNotFoundError) as missing:
         mpsnn.load(path)
