@@ -27,6 +27,10 @@ Libraries load() {
   MPSNN_DRIVER_FUNCTIONS(MPSNN_LOAD)
   open("libnvrtc.so.13", "NVRTC 13, from the package nvidia-cuda-nvrtc");
   MPSNN_NVRTC_FUNCTIONS(MPSNN_LOAD)
+  // NVRTC opens its second half by name alone, and would not find it in pip's folder.
+  int major = 0, minor = 0;
+  libraries.nvrtcVersion(&major, &minor);
+  open(text("libnvrtc-builtins.so.", major, '.', minor).c_str(), need);
   open("libcudnn.so.9", "cuDNN 9, from the package nvidia-cudnn-cu13");
   MPSNN_CUDNN_FUNCTIONS(MPSNN_LOAD)
   return libraries;
