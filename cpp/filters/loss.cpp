@@ -56,7 +56,9 @@ struct ElementLoss {
       case LossType::softmax_cross_entropy: {
         // A class that is ruled out by a logit of -infinity costs nothing if it is not the label.
         const Value surprise = -add_step(Softmax{.logarithm = true}, {y});
-        return t * select(compare(t, Function::equal, 0) * compare(surprise, Function::equal, INFINITY), t, surprise);
+        // The labels alone choose the branch, so that one MPSNNGraph can hold both passes.
+        const Value bounded = stop_gradient(where(compare(surprise, Function::not_equal, INFINITY), surprise));
+        return t * select(t, surprise, bounded);
       }
       case LossType::sigmoid_cross_entropy: return map({Function::soft_plus, 1, 1}, y) - y * t;
       case LossType::categorical_cross_entropy: return -times_log(t, y);

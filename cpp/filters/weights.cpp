@@ -30,7 +30,7 @@ class GivenWeights {
   void finish() {
     dequantize();
     if (tensor.data() != original_.data() || tensor.shape() != original_.shape())
-      setup_.set_parameter("weights", tensor);
+      setup_.set_parameter("weights", adopt_parameter(tensor));
   }
 
   Tensor tensor;

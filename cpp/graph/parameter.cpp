@@ -45,8 +45,11 @@ void seed(uint64_t seed) {
 
 uint64_t draw_seed() { return mix(mix(0, global_seed), seeds_drawn++); }
 
-Parameter::Parameter(const Tensor& value)
-    : state_(std::make_shared<ParameterState>(ParameterState{{owned_floats(value), next_version()}, {}})) {}
+Parameter adopt_parameter(Tensor value) {
+  return Parameter(std::make_shared<ParameterState>(ParameterState{{std::move(value), next_version()}, {}}));
+}
+
+Parameter::Parameter(const Tensor& value) : Parameter(adopt_parameter(owned_floats(value))) {}
 
 bool Parameter::has_value() const { return static_cast<bool>(current(*state_).tensor); }
 Shape Parameter::shape() const { return required(*state_).shape(); }

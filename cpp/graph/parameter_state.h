@@ -26,6 +26,8 @@ struct ParameterState {
   Initializer initializer;
 };
 
+/// A parameter that takes `value` without a copy. Nothing may write to it afterwards.
+Parameter adopt_parameter(Tensor value);
 /// A parameter that has no value yet.
 Parameter fresh_parameter(const Initializer& initializer);
 /// Gives a fresh parameter its value. Does nothing to one that has a value.

@@ -23,14 +23,12 @@ Taps edge_taps(const Pad& pad, int axis, int64_t size) {
 }
 
 float* copy_axis(const float* source, const View& view, int axis, float* result) {
-  for (int64_t index = 0; index < view.shape[axis]; ++index) {
-    const float* element = source + index * view.strides[axis];
-    if (axis + 1 < view.shape.rank()) {
-      result = copy_axis(element, view, axis + 1, result);
-    } else {
-      *result++ = *element;
-    }
+  const int64_t size = view.shape[axis], stride = view.strides[axis];
+  if (axis + 1 == view.shape.rank()) {
+    for (int64_t index = 0; index < size; ++index) result[index] = source[index * stride];
+    return result + size;
   }
+  for (int64_t index = 0; index < size; ++index) result = copy_axis(source + index * stride, view, axis + 1, result);
   return result;
 }
 
@@ -202,6 +200,7 @@ Value depth_to_space(Value image, int64_t block, bool position_first) {
 }
 
 Tensor gather(const Tensor& tensor, const View& view) {
+  if (view.coalesced() == View::of(tensor.shape()).coalesced()) return tensor.reshaped(view.shape);
   Tensor result = Tensor::empty(view.shape);
   copy_axis(tensor.floats().data() + view.offset, view.coalesced(), 0, result.floats().data());
   return result;

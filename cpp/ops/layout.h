@@ -97,7 +97,7 @@ Value pad(Value x, Pad border);
 Value space_to_depth(Value image, int64_t block, bool position_first);
 Value depth_to_space(Value image, int64_t block, bool position_first);
 
-/// A view of a float32 tensor on the host, as a new tensor.
+/// A view of a float32 tensor on the host, as a dense tensor. It shares the elements if they keep their order.
 Tensor gather(const Tensor& tensor, const View& view);
 
 }  // namespace mpsnn
