@@ -33,8 +33,14 @@ struct Expression {
     return Expression("(" + code + " " #symbol " " + y.code + ")"); \
   }
   MPSNN_OPERATOR(+)
-  MPSNN_OPERATOR(-) MPSNN_OPERATOR(*) MPSNN_OPERATOR(/) MPSNN_OPERATOR(==) MPSNN_OPERATOR(<) MPSNN_OPERATOR(<=)
-      MPSNN_OPERATOR(>) MPSNN_OPERATOR(>=)
+  MPSNN_OPERATOR(-)
+  MPSNN_OPERATOR(*)
+  MPSNN_OPERATOR(/)
+  MPSNN_OPERATOR(==)
+  MPSNN_OPERATOR(<)
+  MPSNN_OPERATOR(<=)
+  MPSNN_OPERATOR(>)
+  MPSNN_OPERATOR(>=)
 #undef MPSNN_OPERATOR
 };
 
