@@ -1,22 +1,20 @@
-#include <mutex>
-
+#include "core/brief_lock.h"
 #include "core/text.h"
 
 namespace mpsnn {
 namespace {
 
-std::mutex handler_mutex;
 std::function<void(const std::string&)> warning_handler;
 
 }  // namespace
 
 void set_warning_handler(std::function<void(const std::string&)> handler) {
-  std::lock_guard lock(handler_mutex);
+  const auto lock = brief_lock();
   warning_handler = std::move(handler);
 }
 
 void warn(const std::string& message) {
-  std::unique_lock lock(handler_mutex);
+  auto lock = brief_lock();
   const auto handler = warning_handler;
   lock.unlock();
   if (handler) handler(message);

@@ -1,6 +1,7 @@
 #include "mpsnn/graph.h"
 
 #include <deque>
+#include <mutex>
 #include <unordered_set>
 #include <utility>
 

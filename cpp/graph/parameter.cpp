@@ -1,9 +1,7 @@
-#include <pthread.h>
-
 #include <atomic>
 #include <cmath>
-#include <mutex>
 
+#include "core/brief_lock.h"
 #include "core/text.h"
 #include "graph/parameter_state.h"
 #include "ops/program.h"
@@ -11,15 +9,10 @@
 namespace mpsnn {
 namespace {
 
-std::mutex parameters_mutex;
 std::atomic<uint64_t> commits = 0, global_seed = 0, seeds_drawn = 0;
 
-// A child must not inherit the lock from a thread that it does not have.
-[[maybe_unused]] const int fork_guard = pthread_atfork(
-    [] { parameters_mutex.lock(); }, [] { parameters_mutex.unlock(); }, [] { parameters_mutex.unlock(); });
-
 Snapshot current(const ParameterState& state) {
-  std::lock_guard lock(parameters_mutex);
+  const auto lock = brief_lock();
   return state.current;
 }
 
@@ -77,14 +70,14 @@ void initialize(const Parameter& parameter, const Shape& shape) {
   const float bound = std::sqrt(3 * gain / static_cast<float>(shape.with(0, 1).elements()));
   uint64_t index = 0;
   for (float& element : value.floats()) element = offset + bound * (2 * uniform(seed, index++) - 1);
-  std::lock_guard lock(parameters_mutex);
+  const auto lock = brief_lock();
   if (!state.current.tensor) state.current = {value, next_version()};
 }
 
 std::vector<Snapshot> snapshot(std::span<const Parameter> parameters) {
   std::vector<Snapshot> snapshots;
   snapshots.reserve(parameters.size());
-  std::lock_guard lock(parameters_mutex);
+  const auto lock = brief_lock();
   for (const Parameter& parameter : parameters) snapshots.push_back(parameter.state()->current);
   return snapshots;
 }
@@ -93,7 +86,7 @@ void commit(std::span<const Parameter> parameters, std::span<const Tensor> value
   // Declared before the lock, so that the old values are freed after it.
   std::vector<Snapshot> others;
   for (const Tensor& value : values) others.push_back({value, next_version()});
-  std::lock_guard lock(parameters_mutex);
+  const auto lock = brief_lock();
   for (size_t index = 0; index < parameters.size(); ++index) {
     std::swap(parameters[index].state()->current, others[index]);
   }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/brief_lock.h"
 #include "core/text.h"
 #include "graph/parameter_state.h"
 #include "passes/passes.h"
@@ -60,7 +61,7 @@ std::shared_ptr<const Plan> Plans::find_or_compile(std::span<const Source> sourc
   };
   std::shared_ptr<const Plan> plan;
   {
-    std::lock_guard lock(mutex_);
+    const auto lock = brief_lock();
     const auto found = std::ranges::find_if(plans_, matches);
     if (found != plans_.end()) {
       std::rotate(plans_.begin(), found, found + 1);
@@ -75,7 +76,7 @@ std::shared_ptr<const Plan> Plans::find_or_compile(std::span<const Source> sourc
   plan = compile(std::move(types), std::move(plan));
 
   std::shared_ptr<const Plan> dropped;
-  std::lock_guard lock(mutex_);
+  const auto lock = brief_lock();
   auto slot = std::ranges::find_if(plans_, matches);
   if (slot == plans_.end()) slot = plans_.size() < capacity ? plans_.emplace(slot) : slot - 1;
   dropped = std::exchange(*slot, plan);

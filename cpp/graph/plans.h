@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 
 #include "devices/probation.h"
 #include "graph/recipe.h"
@@ -52,7 +51,6 @@ class Plans {
   std::shared_ptr<Device> device_;
   Resolve resolve_, resolve_trial_;
   std::shared_ptr<Verdict> verdict_ = std::make_shared<Verdict>();
-  mutable std::mutex mutex_;
   /// The most recently used comes first.
   mutable std::vector<std::shared_ptr<const Plan>> plans_;
 };

@@ -1,6 +1,7 @@
 #include "mpsnn/trainer.h"
 
 #include <cmath>
+#include <mutex>
 
 #include "core/text.h"
 #include "graph/plans.h"

@@ -1,8 +1,8 @@
 #include <cmath>
-#include <mutex>
 #include <numeric>
 #include <unordered_map>
 
+#include "core/brief_lock.h"
 #include "core/memory.h"
 #include "devices/cpu/correlation.h"
 
@@ -62,15 +62,14 @@ std::vector<Correlation> correlations(const Convolution& op, const Shape& source
 
 /// Packed weights by what they were made from, for as long as any executable uses them.
 std::shared_ptr<void> shared_packing(uint64_t key, const std::function<std::shared_ptr<void>()>& pack) {
-  static std::mutex mutex;
   static std::unordered_map<uint64_t, std::weak_ptr<void>> packings;
   static size_t sweep_at = 64;
   {
-    std::lock_guard lock(mutex);
+    const auto lock = brief_lock();
     if (const auto found = packings[key].lock()) return found;
   }
   const std::shared_ptr<void> packed = pack();
-  std::lock_guard lock(mutex);
+  const auto lock = brief_lock();
   packings[key] = packed;
   if (packings.size() >= sweep_at) {
     std::erase_if(packings, [](const auto& entry) { return entry.second.expired(); });

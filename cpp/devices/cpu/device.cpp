@@ -1,7 +1,6 @@
 #include "devices/device.h"
 
-#include <mutex>
-
+#include "core/brief_lock.h"
 #include "core/memory.h"
 #include "core/text.h"
 #include "devices/cpu/rewrites.h"
@@ -22,7 +21,7 @@ class Workspaces {
 
   Block take(size_t bytes) {
     Block block;
-    if (std::lock_guard lock(mutex_); !idle_.empty()) {
+    if (const auto lock = brief_lock(); !idle_.empty()) {
       block = std::move(idle_.back());
       idle_.pop_back();
     }
@@ -32,12 +31,11 @@ class Workspaces {
   }
 
   void give_back(Block block) {
-    std::lock_guard lock(mutex_);
+    const auto lock = brief_lock();
     idle_.push_back(std::move(block));
   }
 
  private:
-  std::mutex mutex_;
   std::vector<Block> idle_;
 };
 

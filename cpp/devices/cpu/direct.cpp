@@ -143,7 +143,7 @@ class Direct final : public Algorithm {
       product.destination.activation = block + 1 == blocks ? destination.activation : nullptr;
       const int64_t size = product.segments * product.depth * panels_.padded_size(panel);
       product.upcoming = product.right + size;
-      product.upcoming_count = std::min(size, packed + packed_floats - product.upcoming);
+      product.upcoming_count = std::min<int64_t>(size, packed + packed_floats - product.upcoming);
       kernels_.multiply(product);
       product.right += size;
     }

@@ -215,7 +215,7 @@ class Winograd final : public Algorithm {
         product.destination = {sums, block > 0 ? sums : Rows{}};
         const int64_t size = product.depth * products.pitch;
         product.upcoming = product.right + size;
-        product.upcoming_count = std::min(size, packed + packed_floats - product.upcoming);
+        product.upcoming_count = std::min<int64_t>(size, packed + packed_floats - product.upcoming);
         kernels_.multiply(product);
         product.right += size;
       }
