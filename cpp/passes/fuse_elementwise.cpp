@@ -20,12 +20,6 @@ void insert_sorted(std::vector<T>& set, T item) {
   if (place == set.end() || *place != item) set.insert(place, item);
 }
 
-bool is_simple(Function function) {
-  using enum Function;
-  return function == identity || function == relu || function == relun || function == linear || function == clamp ||
-         function == absolute || (function >= add && function != divide);
-}
-
 /// Maps that are computed together, and the values that they load.
 struct Expression {
   std::vector<size_t> steps;

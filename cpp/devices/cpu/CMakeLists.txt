@@ -15,7 +15,7 @@ function(mpsnn_add_kernels instruction_set)
   # keeps, and would then run its wide instructions on any CPU.
   target_compile_options(${target} PRIVATE -O2 -ftree-vectorize -fno-math-errno ${ARGN})
   # GCC 12 reports the deliberately undefined vectors inside its own AVX-512 intrinsics.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-psabi -fvect-cost-model=dynamic>)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-psabi -fvect-cost-model=dynamic -funswitch-loops>)
   target_sources(mpsnn PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

@@ -115,8 +115,8 @@ class ConvolutionOperator final : public Operator {
                          std::hash<std::string>()(algorithm + job.kernels->name));
       const auto& steps = problem.weights;
       for (const int64_t number :
-           {problem.groups, problem.inputs, problem.outputs, problem.window.rows.taps, problem.window.columns.taps,
-            steps.offset, steps.output, steps.row, steps.column, steps.input}) {
+           {problem.window.rows.stride, problem.groups, problem.inputs, problem.outputs, problem.window.rows.taps,
+            problem.window.columns.taps, steps.offset, steps.output, steps.row, steps.column, steps.input}) {
         key = mix(key, number);
       }
       phase.packed = shared_packing(key, [&] {

@@ -80,6 +80,12 @@ class Algorithm {
   std::string name;
   int64_t packed_floats = 0;
   Scratch scratch;
+
+ protected:
+  /// Up to `count` of the packed weights, from `start` on.
+  Upcoming following(const float* packed, const float* start, int64_t count) const {
+    return {start, std::clamp<int64_t>(packed + packed_floats - start, 0, count)};
+  }
 };
 
 std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target);

@@ -125,7 +125,8 @@ class CpuDevice final : public Device {
   Program optimized(const Program& primitives) const {
     Program program = fuse_convolutions(rewrite_for_cpu(primitives, target_), [](const Formula&) { return true; });
     program = fuse_elementwise(program, true);
-    if (!std::getenv("NOBATCH")) program = tile_batches(program, target_);
+    program = recompute_for_backward(program, target_);
+    program = tile_batches(program, target_);
     return tile_rows(program, target_);
   }
 

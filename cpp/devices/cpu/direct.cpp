@@ -98,23 +98,22 @@ class Direct final : public Algorithm {
   }
 
   bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
-    Workers{std::min(threads_, workers.threads), nullptr, workers.scratch}.for_each(
-        blocks_.count * panel_runs_.count, [&](int64_t task, float* memory) {
-          const int64_t block = task / panel_runs_.count, run = task % panel_runs_.count, first = blocks_.start(block);
-          Product product{.rows = blocks_.size(block), .left_pitch = source.pitch, .destination = {}};
-          auto* const places = reinterpret_cast<int64_t*>(memory);
-          auto* const table = reinterpret_cast<const float**>(places + product.rows);
-          if (!is_plain_) fill_table(source, first, product.rows, table, memory + table_floats_);
-          if (!is_dense_) fill_places(first, product.rows, places);
-          product.destination_rows = is_dense_ ? nullptr : places;
+    workers.at_most(threads_).for_each(blocks_.count * panel_runs_.count, [&](int64_t task, float* memory) {
+      const int64_t block = task / panel_runs_.count, run = task % panel_runs_.count, first = blocks_.start(block);
+      Product product{.rows = blocks_.size(block), .left_pitch = source.pitch, .destination = {}};
+      auto* const places = reinterpret_cast<int64_t*>(memory);
+      auto* const table = reinterpret_cast<const float**>(places + product.rows);
+      if (!is_plain_) fill_table(source, first, product.rows, table, memory + table_floats_);
+      if (!is_dense_) fill_places(first, product.rows, places);
+      product.destination_rows = is_dense_ ? nullptr : places;
 
-          Destination own = destination;
-          own.result = destination.result.from(is_dense_ ? first : 0);
-          own.addend = destination.addend.from(is_dense_ ? first : 0);
-          for (int64_t index = panel_runs_.start(run); index < panel_runs_.start(run + 1); ++index) {
-            multiply_panel(product, is_plain_ ? nullptr : table, source[is_plain_ ? first : 0], packed, index, own);
-          }
-        });
+      Destination own = destination;
+      own.result = destination.result.from(is_dense_ ? first : 0);
+      own.addend = destination.addend.from(is_dense_ ? first : 0);
+      for (int64_t index = panel_runs_.start(run); index < panel_runs_.start(run + 1); ++index) {
+        multiply_panel(product, is_plain_ ? nullptr : table, source[is_plain_ ? first : 0], packed, index, own);
+      }
+    });
     return true;
   }
 
@@ -142,8 +141,7 @@ class Direct final : public Algorithm {
       product.destination = block == 0 ? destination : Destination{destination.result, destination.result};
       product.destination.activation = block + 1 == blocks ? destination.activation : nullptr;
       const int64_t size = product.segments * product.depth * panels_.padded_size(panel);
-      product.upcoming = product.right + size;
-      product.upcoming_count = std::min<int64_t>(size, packed + packed_floats - product.upcoming);
+      product.weights = following(packed, product.right + size, size);
       kernels_.multiply(product);
       product.right += size;
     }

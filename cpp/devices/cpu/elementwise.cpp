@@ -10,7 +10,7 @@
 namespace mpsnn::cpu {
 namespace {
 
-constexpr int64_t block_floats = 512, widest_block = 2 * block_floats;
+constexpr int64_t block_floats = 1024;
 /// Sums gather in three levels, so that no float32 total takes in more than this many terms.
 constexpr int64_t terms_per_level = 64;
 constexpr size_t max_registers = Elementwise::max_operands + Elementwise::max_instructions + Elementwise::max_results;
@@ -48,6 +48,14 @@ class ElementwiseOperator final : public Operator {
     }
     cut_into_blocks(job.threads);
     assign_slots();
+    for (size_t array = 0; array + 1 < nest_.strides.size(); ++array) {
+      const Shape& shape = array < operands_ ? job.input(array).shape : job.output(array - operands_).shape;
+      if (is_flat(array) && shape.elements() == op.shape.elements() &&
+          shape.elements() > 4 * elements_per_task * job.threads)
+        streams_.push_back(array);
+    }
+    distance_ = 2 * height_ * width_;
+    share_ = aligned(ceil_divide(height_ * width_, std::max<int64_t>(std::ssize(op_.instructions), 1)));
   }
 
   void run(const Frame& frame) const override {
@@ -75,8 +83,7 @@ class ElementwiseOperator final : public Operator {
   /// The grid of blocks splits into the axes that results keep and those that they reduce. A unit of work is one
   /// kept position with one part of the reduced positions.
   void cut_into_blocks(int threads) {
-    width_ = nest_.columns() <= widest_block ? nest_.columns()
-                                             : aligned(Split::at_most(nest_.columns(), block_floats).longest());
+    width_ = std::min(nest_.columns(), aligned(Split::at_most(nest_.columns(), block_floats).longest()));
     height_ = std::clamp<int64_t>(block_floats / width_, 1, nest_.rows());
     if (width_ < nest_.columns()) height_ = 1;
     // Whole cache lines in each block keep the next one aligned.
@@ -152,8 +159,18 @@ class ElementwiseOperator final : public Operator {
       columns_ = std::min(self_.width_, nest.columns() - corner_[-1]);
       for (size_t operand = 0; operand < self_.operands_; ++operand) load(operand);
 
+      const float* ahead[Elementwise::max_operands + Elementwise::max_results];
+      const std::span streams(ahead, self_.streams_.size());
+      std::ranges::transform(self_.streams_, ahead, [&](size_t array) {
+        return (array < self_.operands_ ? registers_[array] : result_view(array - self_.operands_).data) +
+               self_.distance_;
+      });
+
       size_t target = self_.operands_;
       for (const auto& [formula, sources] : self_.op_.instructions) {
+        for (const float*& next : streams) {
+          for (const float* const end = next + self_.share_; next < end; next += 16) __builtin_prefetch(next, 0, 2);
+        }
         const int result = self_.written_in_place_[target];
         float* const place = result < 0 ? slots_[self_.slots_[target]] : result_view(result).data;
         self_.kernels_[formula.function](formula, registers_[sources[0]], registers_[sources[1]],
@@ -281,6 +298,10 @@ class ElementwiseOperator final : public Operator {
   std::vector<int64_t> slots_;
   std::vector<int> written_in_place_;
   int64_t first_total_slot_, slot_floats_;
+  /// The large arrays. Only the first instructions would touch them, so each instruction prefetches its `share_` of a
+  /// later block instead, and memory is busy all the time.
+  std::vector<size_t> streams_;
+  int64_t distance_, share_;
 };
 
 }  // namespace

@@ -48,6 +48,12 @@ struct Destination {
   const Activation* activation = nullptr;
 };
 
+/// Memory to fetch into L2 ahead of its use.
+struct Upcoming {
+  const float* data = nullptr;
+  int64_t count = 0;
+};
+
 /// A matrix product with one panel of columns: the core of every convolution but the depthwise.
 struct Product {
   int64_t rows = 0, columns = 0;
@@ -64,9 +70,8 @@ struct Product {
   Destination destination;
   /// The destination's row for each row of the product. Null for 0, 1, 2...
   const int64_t* destination_rows = nullptr;
-  /// Memory that the next product will read, to fetch while this one computes.
-  const float* upcoming = nullptr;
-  int64_t upcoming_count = 0;
+  /// Fetched bit by bit while the product computes: the next weights, and pixels that a later stage will touch.
+  Upcoming weights = {}, pixels = {};
 };
 
 /// The one-dimensional Winograd algorithm F(outputs, taps), applied along both axes.

@@ -59,6 +59,8 @@ struct Workers {
   float* shared;
   Rows scratch;
 
+  Workers at_most(int count) const { return {std::min(threads, count), shared, scratch}; }
+
   /// Calls `body(task, scratch)`, with the scratch area of the thread that runs the task.
   template <class Body>
   void for_each(int64_t count, const Body& body) const {

@@ -82,4 +82,35 @@ Program rewrite_for_cpu(const Program& program, const Target& target) {
   return simplify(rewriter.finish());
 }
 
+Program recompute_for_backward(const Program& program, const Target& target) {
+  std::vector<size_t> last_use(program.values.size());
+  for (size_t index = 0; index < program.steps.size(); ++index) {
+    for (const ValueId input : program.steps[index].inputs) last_use[input] = index;
+  }
+  const auto size = [&](ValueId value) { return program.values[value].shape.elements(); };
+  const auto is_worth_recomputing = [&](ValueId value, size_t reader) {
+    const Step* maker = program.producer(value);
+    const auto* fused = maker ? maker->op.as<Elementwise>() : nullptr;
+    if (!fused || fused->results.size() > 1 || fused->results[0].combine || fused->instructions.size() > 4)
+      return false;
+    const auto is_large = [&](ValueId input) { return size(input) == size(value); };
+    const auto is_kept = [&](ValueId input) { return !is_large(input) || last_use[input] > reader; };
+    return size(value) > target.threads * tile_floats && last_use[value] <= reader + 2 &&
+           std::ranges::count_if(maker->inputs, is_large) == 1 && std::ranges::all_of(maker->inputs, is_kept);
+  };
+
+  Rewriter rewriter(program);
+  for (size_t index = 0; index < program.steps.size(); ++index) {
+    const Step& step = program.steps[index];
+    const bool is_backward = step.op.as<ConvolutionWeightGradient>() || step.op.as<MaxPoolingGradient>();
+    for (const ValueId input : step.inputs) {
+      // Readers from here on see the new copy.
+      const bool is_old = program.values[input].producer + 16 < static_cast<int64_t>(index);
+      if (is_backward && is_old && is_worth_recomputing(input, index)) rewriter.copy(*program.producer(input));
+    }
+    rewriter.copy(step);
+  }
+  return rewriter.finish();
+}
+
 }  // namespace mpsnn::cpu

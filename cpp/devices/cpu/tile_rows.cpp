@@ -198,7 +198,6 @@ class Chain {
 }  // namespace
 
 Program tile_rows(const Program& program, const Target& target) {
-  if (std::getenv("NOROWS")) return program;
   const std::vector<int64_t> readers = sole_readers(program);
   const auto is_large = [&](ValueId value) {
     return program.values[value].shape.elements() > target.threads * tile_floats * 3 / 2;

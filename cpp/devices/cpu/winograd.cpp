@@ -1,8 +1,8 @@
 // Winograd convolution. A task takes a block of tiles through all three stages, so that what lies between them
 // stays in its cache: transform the source, multiply at each point, transform back.
 
+#include <array>
 #include <atomic>
-#include <cstdlib>
 
 #include "core/text.h"
 #include "devices/cpu/correlation.h"
@@ -14,10 +14,31 @@ constexpr int max_tile_pixels = 64;
 /// Rounding errors grow with the length of a sum, and the transforms magnify them, so long sums go in blocks.
 constexpr int64_t max_terms = 256;
 
-double knob(const char* name, double fallback) {
-  const char* value = std::getenv(name);
-  return value ? std::atof(value) : fallback;
-}
+/// Runs of pixels that the transforms will soon touch. They are handed out to the products, which are long enough to
+/// hide the trip to memory that the transforms alone would wait for.
+class Lookahead {
+ public:
+  void add(Upcoming run) {
+    if (run.count <= 0 || count_ == std::ssize(runs_)) return;
+    runs_[count_++] = run;
+    left_ += run.count;
+  }
+
+  /// The share of one product, when `products` are still to come.
+  Upcoming next(int64_t products) {
+    if (done_ == count_) return {};
+    Upcoming& run = runs_[done_];
+    const Upcoming share{run.data, ceil_divide(run.count, std::max<int64_t>(run.count * products / left_, 1))};
+    run = {run.data + share.count, run.count - share.count};
+    left_ -= share.count;
+    done_ += run.count == 0;
+    return share;
+  }
+
+ private:
+  std::array<Upcoming, 64> runs_;
+  int64_t count_ = 0, done_ = 0, left_ = 0;
+};
 
 /// The tiles that cover a correlation's results. With dilation, a tile takes every so many pixels.
 class Tiles {
@@ -72,6 +93,27 @@ class Tiles {
     }
   }
 
+  /// Adds the source rows under some tiles, or the destination rows that they give, to what is fetched ahead.
+  void look_ahead(int64_t first, int64_t count, Rows image, bool is_source, Lookahead& lookahead) const {
+    const auto& [rows, columns] = problem_.window;
+    if (rows.dilation > 1 || columns.dilation > 1 || !image.data) return;
+    for (int64_t tile = first, run = 0; tile < std::min(first + count, this->count()); tile += run) {
+      run = std::min(first + count - tile, across_ - tile % across_);
+      const auto [index, row, column] = corner(tile);
+      const int64_t width = std::min(run * outputs_, columns.result - column),
+                    height = std::min(outputs_, rows.result - row);
+      for (int64_t y = row; !is_source && y < row + height; ++y) {
+        lookahead.add({image[problem_.result_pixel(index, y, column)], width * problem_.results.column * image.pitch});
+      }
+      const int64_t left = std::clamp<int64_t>(columns.position(column, 0), 0, columns.source);
+      const int64_t right = std::min(columns.position(column + width - 1, columns.taps), columns.source);
+      for (int64_t y = std::max<int64_t>(rows.position(row, 0), 0);
+           is_source && y < std::min(rows.position(row + height - 1, rows.taps), rows.source); ++y) {
+        lookahead.add({image[(index * rows.source + y) * columns.source + left], (right - left) * image.pitch});
+      }
+    }
+  }
+
   /// The destination pixel of each result, or -1 where the tile overhangs.
   void result_pixels(int64_t tile, int64_t* pixels) const {
     const auto& [rows, columns] = problem_.window;
@@ -111,26 +153,27 @@ class Winograd final : public Algorithm {
         problem_(problem),
         tiles_(problem, transform),
         panels_(problem.outputs, kernels_),
+
         terms_(Split::at_most(phases(problem) * problem.inputs, max_terms)),
         points_(transform.points() * transform.points()),
+
         // A transform stores whole vectors, which the next phase partly overwrites.
         input_pitch_(
             round_up(terms_.total - problem.inputs + round_up(problem.inputs, kernels_.lanes), kernels_.lanes)),
         threads_(threads_for(problem.multiply_adds() / 2, target.threads)),
         zeros_(problem.inputs) {
     // Small weights stay in L2 beside a small block. Large ones stream by, and a larger block pays for the trip.
-    const int64_t tile_floats = points_ * (input_pitch_ + panels_.width),
-                  weight_floats = points_ * terms_.total * panels_.padded_channels();
-    const int64_t most = static_cast<int64_t>(knob("TILES", weight_floats <= 160 * 1024
-                                                                ? std::clamp<int64_t>(64 * 1024 / tile_floats, 12, 48)
-                                                            : problem.inputs <= 128 ? 30
-                                                                                    : 54));
+    const int64_t tile_floats = points_ * (input_pitch_ + panels_.width);
+    const int64_t weight_floats = points_ * terms_.total * panels_.padded_channels();
+    const int64_t most = weight_floats <= 160 * 1024 ? std::clamp<int64_t>(64 * 1024 / tile_floats, 12, 48)
+                         : problem.inputs <= 128     ? 30
+                                                     : 60;
     blocks_ = Split::at_most(tiles_.count(), most);
     panel_runs_ = {panels_.count, 1};
     if (blocks_.count * problem.groups < 4 * threads_ && blocks_.count * problem.groups % threads_ != 0) {
       // Threads share out the panels if the weights outweigh the tiles. Each then transforms the source for itself.
-      const bool splits_panels = panels_.count > 1 && tiles_.count() < problem.outputs / 4;
-      if (splits_panels) panel_runs_.count = std::min<int64_t>(panels_.count, ceil_divide(threads_, blocks_.count));
+      if (tiles_.count() < problem.outputs / 4)
+        panel_runs_.count = std::min(panels_.count, ceil_divide(threads_, blocks_.count));
       if (blocks_.count * panel_runs_.count % threads_ != 0) {
         blocks_.count =
             std::min(round_up(blocks_.count * panel_runs_.count, threads_) / panel_runs_.count, tiles_.count());
@@ -138,6 +181,7 @@ class Winograd final : public Algorithm {
     }
     source_step_ = point_step(blocks_.longest() * input_pitch_);
     product_step_ = point_step(blocks_.longest() * panels_.width);
+    looks_ahead_ = problem.pixels() * (problem.inputs + problem.outputs) > threads_ * 128 * 1024;
 
     name = name_of(transform);
     packed_floats = problem.groups * weight_floats;
@@ -146,13 +190,13 @@ class Winograd final : public Algorithm {
   }
 
   void pack(const Workers& workers, Weights weights, float* packed) const override {
-    const int64_t slices = ceil_divide(problem_.inputs, inputs_per_packing);
-    workers.for_each(problem_.groups * panels_.count * slices, [&](int64_t task, float* taps) {
-      const int64_t group = task / slices / panels_.count, panel = task / slices % panels_.count,
-                    pitch = panels_.padded_size(panel);
-      const int64_t first = task % slices * inputs_per_packing,
-                    count = std::min(inputs_per_packing, problem_.inputs - first);
-      const int64_t stride = problem_.window.rows.stride, side = transform_.taps, size = count * pitch;
+    const Split slices = Split::at_most(problem_.inputs, inputs_per_packing);
+    workers.for_each(problem_.groups * panels_.count * slices.count, [&](int64_t task, float* taps) {
+      const int64_t group = task / slices.count / panels_.count, panel = task / slices.count % panels_.count;
+      const int64_t first = slices.start(task % slices.count), count = slices.size(task % slices.count);
+      const int64_t pitch = panels_.padded_size(panel), size = count * pitch;
+      float* const own = packed + panel_offset(group, panel);
+      const int64_t stride = problem_.window.rows.stride, side = transform_.taps;
       for (int64_t phase = 0; phase < stride * stride; ++phase) {
         for (int64_t tap = 0; tap < side * side; ++tap) {
           const int64_t row = tap / side * stride + phase / stride, column = tap % side * stride + phase % stride;
@@ -163,8 +207,8 @@ class Winograd final : public Algorithm {
             std::fill_n(taps + tap * size, size, 0.0f);
           }
         }
-        float* const points = packed + panel_offset(group, panel) + (phase * problem_.inputs + first) * pitch;
-        transform_.transform_weights(taps, size, size, points, terms_.total * pitch);
+        transform_.transform_weights(taps, size, size, own + (phase * problem_.inputs + first) * pitch,
+                                     terms_.total * pitch);
       }
     });
   }
@@ -172,24 +216,29 @@ class Winograd final : public Algorithm {
   bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
     std::atomic<bool> is_finite = true;
     const int64_t tasks = problem_.groups * blocks_.count * panel_runs_.count;
-    Workers{std::min(threads_, workers.threads), nullptr, workers.scratch}.for_each(tasks, [&](int64_t task,
-                                                                                               float* sources) {
-      const int64_t run = task / (problem_.groups * blocks_.count), group = task % problem_.groups,
-                    block = task / problem_.groups % blocks_.count;
-      const int64_t first = blocks_.start(block), count = blocks_.size(block);
-      float* const products = sources + points_ * source_step_;
+    workers.at_most(threads_).for_each(tasks, [&](int64_t task, float* sources) {
+      const int64_t run = task / (problem_.groups * blocks_.count), group = task % problem_.groups;
+      const int64_t block = task / problem_.groups % blocks_.count, first = blocks_.start(block),
+                    count = blocks_.size(block);
       for (int64_t tile = 0; tile < count; ++tile) {
         tiles_.transform_source(first + tile, source.from(0, group * problem_.inputs), problem_.inputs, zeros_.data(),
                                 sources + tile * input_pitch_, source_step_);
       }
-      for (int64_t panel = panel_runs_.start(run); panel < panel_runs_.start(run + 1); ++panel) {
-        const int64_t pitch = panels_.padded_size(panel);
-        multiply(sources, count, packed, packed + panel_offset(group, panel), {products, pitch});
+      Lookahead lookahead;
+      if (looks_ahead_ && group == 0) {
+        tiles_.look_ahead(first, count, destination.result, false, lookahead);
+        tiles_.look_ahead(first, count, destination.addend, false, lookahead);
+        tiles_.look_ahead(first + count, count, source, true, lookahead);
+      }
+      const int64_t end = panel_runs_.start(run + 1);
+      for (int64_t panel = panel_runs_.start(run); panel < end; ++panel) {
+        const Rows products{sources + points_ * source_step_, panels_.padded_size(panel)};
+        multiply(sources, count, packed, packed + panel_offset(group, panel), products, lookahead, end - panel);
         const Destination own = from_channel(destination, group * problem_.outputs + panels_.start(panel));
         for (int64_t tile = 0; tile < count; ++tile) {
           int64_t pixels[max_tile_pixels];
           tiles_.result_pixels(first + tile, pixels);
-          if (!transform_.transform_result(products + tile * pitch, product_step_, panels_.size(panel), pixels, own))
+          if (!transform_.transform_result(products[tile], product_step_, panels_.size(panel), pixels, own))
             is_finite = false;
         }
       }
@@ -204,19 +253,22 @@ class Winograd final : public Algorithm {
     return (group * panels_.padded_channels() + panels_.start(panel)) * points_ * terms_.total;
   }
 
-  void multiply(const float* sources, int64_t count, const float* packed, const float* weights, Rows products) const {
+  void multiply(const float* sources, int64_t count, const float* packed, const float* weights, Rows products,
+                Lookahead& lookahead, int64_t panels_left) const {
     Product product{
         .rows = count, .columns = products.pitch, .left_pitch = input_pitch_, .right = weights, .destination = {}};
+    int64_t products_left = panels_left * points_ * terms_.count;
     for (int64_t point = 0; point < points_; ++point) {
       const Rows sums = products.from(0, point * product_step_);
+      product.left = sources + point * source_step_;
       for (int64_t block = 0; block < terms_.count; ++block) {
         product.depth = terms_.size(block);
-        product.left = sources + point * source_step_ + terms_.start(block);
-        product.destination = {sums, block > 0 ? sums : Rows{}};
         const int64_t size = product.depth * products.pitch;
-        product.upcoming = product.right + size;
-        product.upcoming_count = std::min<int64_t>(size, packed + packed_floats - product.upcoming);
+        product.destination = {sums, block > 0 ? sums : Rows{}};
+        product.weights = following(packed, product.right + size, size);
+        product.pixels = lookahead.next(products_left--);
         kernels_.multiply(product);
+        product.left += product.depth;
         product.right += size;
       }
     }
@@ -229,6 +281,7 @@ class Winograd final : public Algorithm {
   Panels panels_;
   Split terms_, blocks_, panel_runs_;
   int64_t points_, input_pitch_, source_step_, product_step_;
+  bool looks_ahead_;
   int threads_;
   std::vector<float> zeros_;
 };
@@ -237,7 +290,7 @@ class Winograd final : public Algorithm {
 /// of outputs and inputs, and transforms them back at the end.
 class WinogradGradient final : public GradientAlgorithm {
  public:
-  static constexpr int64_t block_channels = 64;
+  static constexpr int64_t block_channels = 64, chunk_tiles = 48;
 
   WinogradGradient(const Correlation& problem, const Target& target, const WinogradKernels& transform)
       : kernels_(*target.kernels),
@@ -246,17 +299,17 @@ class WinogradGradient final : public GradientAlgorithm {
         tiles_(problem, transform),
         inputs_(problem.inputs, kernels_),
         panel_runs_(Split::at_most(inputs_.count, block_channels / kernels_.panel_width)),
-        outputs_(Split::at_most(problem.outputs, static_cast<int64_t>(knob("WOUT", 2 * block_channels)))),
+        outputs_(Split::at_most(problem.outputs, 2 * block_channels)),
         points_(transform.points() * transform.points()),
-        chunk_tiles_(static_cast<int64_t>(knob("WTILES", 48))),
+
         zeros_(std::max(problem.inputs, problem.outputs)) {
     const int threads = threads_for(problem.multiply_adds() / 2, target.threads);
     name = name_of(transform);
     pieces = problem.groups * outputs_.count * panel_runs_.count;
     parts = std::min<int64_t>(pieces % threads == 0 || pieces > 4 * threads ? 1 : threads, tiles_.count());
     output_pitch_ = aligned(outputs_.longest());
-    source_step_ = point_step(chunk_tiles_ * inputs_.width);
-    gradient_step_ = point_step(chunk_tiles_ * output_pitch_);
+    source_step_ = point_step(chunk_tiles * inputs_.width);
+    gradient_step_ = point_step(chunk_tiles * output_pitch_);
     total_step_ = point_step(outputs_.longest() * inputs_.width);
     scratch_floats = points_ * (source_step_ + gradient_step_ + panel_runs_.longest() * total_step_);
   }
@@ -271,7 +324,7 @@ class WinogradGradient final : public GradientAlgorithm {
                   inputs_.padded_size(panel)};
     };
 
-    const Split tiles{tiles_.count(), parts}, chunks = Split::at_most(tiles.size(part), chunk_tiles_);
+    const Split tiles{tiles_.count(), parts}, chunks = Split::at_most(tiles.size(part), chunk_tiles);
     for (int64_t chunk = 0; chunk < chunks.count; ++chunk) {
       const int64_t first = tiles.start(part) + chunks.start(chunk), count = chunks.size(chunk);
       transform_gradients(gradient.from(0, first_output), outputs, first, count, gradients);
@@ -291,8 +344,8 @@ class WinogradGradient final : public GradientAlgorithm {
                              .left_step = output_pitch_,
                              .right = sources + point * source_step_,
                              .destination = {sums, chunk > 0 ? sums : Rows{}},
-                             .upcoming = gradients + (point + 1) * gradient_step_,
-                             .upcoming_count = gradient_step_});
+                             .weights = {gradients + (point + 1) * gradient_step_, gradient_step_},
+                             .pixels = {sums.data + total_step_, total_step_}});
         }
       }
     }
@@ -324,7 +377,7 @@ class WinogradGradient final : public GradientAlgorithm {
   Tiles tiles_;
   Panels inputs_;
   Split panel_runs_, outputs_;
-  int64_t points_, chunk_tiles_, output_pitch_, source_step_, gradient_step_, total_step_;
+  int64_t points_, output_pitch_, source_step_, gradient_step_, total_step_;
   std::vector<float> zeros_;
 };
 
@@ -348,9 +401,9 @@ class Costs {
 
   Choice forward(bool repacks) const {
     const auto repeats = static_cast<double>(phases(problem_));
+    const auto stride = static_cast<double>(problem_.window.rows.stride);
     return cheapest(direct(repacks), [&](const WinogradKernels& transform, double tiles) {
-      return repeats * overlapped(tiles * product(), traffic(repacks)) +
-             tiles * transforms(transform, static_cast<double>(problem_.window.rows.stride));
+      return repeats * overlapped(tiles * product(), traffic(repacks)) + tiles * transforms(transform, stride);
     });
   }
 
@@ -368,14 +421,13 @@ class Costs {
 
  private:
   /// Of reading one from beyond the caches.
-  static constexpr double cycles_per_weight = 0.57;
+  static constexpr double cycles_per_weight = 0.8;
 
   double vectors(int64_t channels) const { return static_cast<double>(ceil_divide(channels, kernels_.lanes)); }
   /// Of one multiply-add for each input and output channel, and of reading a weight for each.
   double product() const { return static_cast<double>(problem_.inputs) * vectors(problem_.outputs) / 2; }
   double traffic(bool repacks) const {
-    return static_cast<double>(problem_.inputs * problem_.outputs) * knob("TRAFFIC", cycles_per_weight) *
-           (repacks ? 2.5 : 1);
+    return static_cast<double>(problem_.inputs * problem_.outputs) * cycles_per_weight * (repacks ? 2.5 : 1);
   }
   /// Of one point of one tile, in and out.
   double transforms(const WinogradKernels& transform, double stride) const {
@@ -397,10 +449,6 @@ class Costs {
     if (!is_square || strides_and_dilates || problem_.is_depthwise()) return best;
     for (const WinogradKernels& transform : kernels_.winograd) {
       if (transform.taps != ceil_divide(rows.taps, rows.stride)) continue;
-      if (knob("WINO", -1) >= 0) {
-        if (knob("WINO", -1) == transform.points()) return {&transform, 0};
-        continue;
-      }
       const double own = transform.points() * transform.points() *
                          cost(transform, static_cast<double>(Tiles(problem_, transform).count()));
       if (own < std::min(best.cycles, 0.9 * direct)) best = {&transform, own};

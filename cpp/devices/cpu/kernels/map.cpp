@@ -10,11 +10,19 @@ void map(const Formula& given, const float* x, const float* y, const float* z, f
   // A copy, which the stores cannot alias, so its constants stay in registers.
   const Formula formula = given;
   constexpr int operands = operand_count(F);
-  for_each_vector(count, [&](int64_t index, auto access) MPSNN_LAMBDA {
+  constexpr bool is_short = is_simple(F);
+  const auto compute = [&](int64_t index, auto access) MPSNN_LAMBDA {
     const Vector first = access.load(x + index), second = operands > 1 ? access.load(y + index) : first;
     access.store(result + index,
                  evaluate<F, VectorMath>(formula, first, second, operands > 2 ? access.load(z + index) : first));
-  });
+  };
+  // A function of one or two instructions would otherwise spend half its time on the loop.
+  int64_t done = 0;
+  for (; is_short && done + 4 * lanes <= count; done += 4 * lanes) {
+    MPSNN_UNROLL
+    for (int vector = 0; vector < 4; ++vector) compute(done + vector * lanes, Whole{});
+  }
+  for_each_vector(count - done, [&](int64_t index, auto access) MPSNN_LAMBDA { compute(done + index, access); });
 }
 
 #define MPSNN_MAP(name, operands) map<Function::name>,

@@ -46,9 +46,18 @@ MPSNN_INLINE void store_tile(Vector (&sums)[Height * Vectors], const Product& pr
   if (needs_second_pass(destination.activation)) finish_activation(product.destination, rows, Height, product.columns);
 }
 
-/// Each term prefetches from `upcoming`, which moves on by `upcoming_step` bytes.
+/// An address that each term of a product prefetches, and then moves on by `step` bytes.
+struct Cursor {
+  const char* address;
+  int64_t step;
+
+  MPSNN_INLINE Cursor(const Upcoming& upcoming, const void* otherwise, int64_t terms, int64_t longest_step)
+      : address(static_cast<const char*>(upcoming.data ? upcoming.data : otherwise)),
+        step(upcoming.count > 0 && terms > 0 ? smaller((upcoming.count * 4 + terms - 1) / terms, longest_step) : 0) {}
+};
+
 template <MultiplyAdd multiply_add, int Height, int Vectors>
-void multiply_tile(const Product& product, int64_t first_row, const char* upcoming, int64_t upcoming_step) {
+void multiply_tile(const Product& product, int64_t first_row, Cursor next_weights, Cursor next_pixels) {
   int64_t rows[Height];
   MPSNN_UNROLL
   for (int row = 0; row < Height; ++row)
@@ -80,10 +89,10 @@ void multiply_tile(const Product& product, int64_t first_row, const char* upcomi
       Vector weights[Vectors];
       MPSNN_UNROLL
       for (int vector = 0; vector < Vectors; ++vector) weights[vector] = load(right + vector * lanes);
-      if constexpr (Vectors == max_vectors || Height <= 6) {
-        prefetch_to_l2(upcoming);
-        if constexpr (Vectors * lanes > 32) prefetch_to_l2(upcoming + cache_line);
-        upcoming += upcoming_step;
+      if constexpr (Vectors > 1) {
+        prefetch_to_l2(next_weights.address += next_weights.step);
+        if constexpr (Vectors * lanes > 32) prefetch_to_l2(next_weights.address + cache_line);
+        prefetch_to_l2(next_pixels.address += next_pixels.step);
       }
       MPSNN_UNROLL
       for (int row = 0; row < Height; ++row) {
@@ -106,10 +115,12 @@ void multiply_panel(const Product& product, std::integer_sequence<int, Heights..
   const int64_t count = (product.rows + max_rows(Vectors) - 1) / max_rows(Vectors);
   const int64_t height = product.rows / count, taller = product.rows % count;
   const int64_t terms = product.segments * product.depth;
-  const int64_t step = terms > 0 ? smaller(product.upcoming_count * 4 / (count * terms), 2 * cache_line) : 0;
-  const char* const upcoming = reinterpret_cast<const char*>(product.upcoming ? product.upcoming : product.right);
+  Cursor weights(product.weights, &product, count * terms, 2 * cache_line);
+  Cursor pixels(product.pixels, &product, count * terms, cache_line);
   for (int64_t tile = 0, row = 0; tile < count; row += height + (tile++ < taller)) {
-    tiles[height - (tile >= taller)](product, row, upcoming + tile * terms * step, step);
+    tiles[height - (tile >= taller)](product, row, weights, pixels);
+    weights.address += terms * weights.step;
+    pixels.address += terms * pixels.step;
   }
 }
 
