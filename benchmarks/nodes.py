@@ -52,7 +52,7 @@ def cases(channels: int) -> dict[str, tuple[Callable[..., m.ImageNode], Callable
             partial(m.BatchNormalizationNode, calculate_statistics="always"),
             lambda x: F.batch_norm(x, None, None, ones, training=True),
         ),
-        "instance normalization": (m.InstanceNormalizationNode, F.instance_norm),
+        "instance normalization": (m.InstanceNormalizationNode, lambda x: F.group_norm(x, channels)),
         "group normalization": (partial(m.GroupNormalizationNode, groups=5), lambda x: F.group_norm(x, 5)),
         "layer normalization": (
             m.LayerNormalizationNode,

@@ -2,22 +2,11 @@
 #include <cmath>
 
 #include "filters/families.h"
+#include "mpsnn/nodes/loss.h"
 
 namespace mpsnn {
 namespace {
 
-enum class LossType {
-  mean_absolute_error,
-  mean_squared_error,
-  softmax_cross_entropy,
-  sigmoid_cross_entropy,
-  categorical_cross_entropy,
-  hinge,
-  huber,
-  cosine_distance,
-  log,
-  kullback_leibler_divergence,
-};
 constexpr std::string_view loss_names[] = {"mean_absolute_error",
                                            "mean_squared_error",
                                            "softmax_cross_entropy",
@@ -28,7 +17,6 @@ constexpr std::string_view loss_names[] = {"mean_absolute_error",
                                            "cosine_distance",
                                            "log",
                                            "kullback_leibler_divergence"};
-enum class Reduction { none, sum, mean, sum_by_non_zero_weights };
 constexpr std::string_view reduction_names[] = {"none", "sum", "mean", "sum_by_non_zero_weights"};
 
 /// `t * log(y)`, taken as zero where t is, in its value and in its gradient.
@@ -84,7 +72,7 @@ Value as_image(Site& site) {
 /// Sources: predictions, labels, and optionally a weight for each element or each pixel.
 struct Loss {
   ElementLoss element;
-  Reduction reduction;
+  ReductionType reduction;
   Axes axes;
   float weight;
   double smoothing = 0;
@@ -92,7 +80,7 @@ struct Loss {
 
   explicit Loss(Setup& setup)
       : element{setup.choice<LossType>("loss_type", loss_names)},
-        reduction(setup.choice<Reduction>("reduction", reduction_names, Reduction::mean)),
+        reduction(setup.choice<ReductionType>("reduction", reduction_names, ReductionType::mean)),
         axes(setup.flag("reduce_across_batch", true) ? all_axes : all_axes & ~batch_axis),
         weight(setup.real("weight", 1)),
         ignored(setup.optional_integer("ignore_label", -max_extent)) {
@@ -137,10 +125,10 @@ struct Loss {
       units = losses.shape();
       counted = scalar(y, 1);
     }
-    if (reduction == Reduction::none) return losses * weight;
+    if (reduction == ReductionType::none) return losses * weight;
     const Value total = sum(losses, axes) * weight;
-    if (reduction == Reduction::sum) return total;
-    if (reduction == Reduction::sum_by_non_zero_weights) {
+    if (reduction == ReductionType::sum) return total;
+    if (reduction == ReductionType::sum_by_non_zero_weights) {
       counted = compare(weights, Function::not_equal, 0);
       units = shape;
     }

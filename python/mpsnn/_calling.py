@@ -44,7 +44,7 @@ class SourceOrder:
         self._labels = core.source_labels()
         self._is_ordered = core.is_ordered()
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def arrange(self, arguments: Sequence[Any]) -> Sequence[Any]:
         if len(arguments) == 1 and isinstance(arguments[0], dict):
             return self._by_key(arguments[0])
         if not self._is_ordered:

@@ -49,7 +49,7 @@ class Graph:
         self._core = core
         self._returns_tuple = returns_tuple
         self._unpack: Any = tuple if returns_tuple else itemgetter(0)
-        self._ordered = SourceOrder(core)
+        self._ordered = SourceOrder(core).arrange
         self._queue: RunQueue | None = None
         return self
 

@@ -41,7 +41,7 @@ class Trainer:
 
     def _adopt(self, core: _core.Trainer) -> Self:
         self._core = core
-        self._ordered = SourceOrder(core)
+        self._ordered = SourceOrder(core).arrange
         return self
 
     def step(self, *batch: Any) -> float:

@@ -26,6 +26,7 @@ def algorithms(node, shape, **options):
         ((1, 9, 11, 1700), 70, 1, {}, "direct"),
         ((2, 19, 23, 150), 70, 3, {"stride": 2}, "direct"),
         ((3, 41, 37, 5), 19, 3, {"stride": (1, 2)}, "direct"),
+        ((2, 21, 30, 14), 2, 9, {"dilation": (1, 2)}, "direct"),
         ((2, 33, 38, 50), 50, 7, {"groups": 50}, "depthwise"),
     ],
 )

@@ -35,7 +35,7 @@ class Bfloat16 final : public Algorithm {
     direct_->pack(workers, {pairs.data, nullptr}, packed);
   }
 
-  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
+  bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {
     const Rows pairs{workers.shared, channels_ / 2};
     workers.for_each(narrowings_.count, [&](int64_t task, float*) {
       const int64_t together = source.pitch == channels_ ? narrowings_.size(task) : 1;
@@ -43,7 +43,7 @@ class Bfloat16 final : public Algorithm {
         kernels_.narrow(ChannelFormat::bfloat16, source[pixel], pairs[pixel], together * channels_);
       }
     });
-    return direct_->run(workers, pairs, packed, destination);
+    return direct_->run(workers, pairs, weights, destination);
   }
 
  private:

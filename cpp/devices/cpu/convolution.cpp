@@ -105,9 +105,11 @@ class ConvolutionOperator final : public Operator {
       std::unique_ptr<Algorithm> chosen =
           job.optimize && is_bfloat16 && is_fixed && !op.transposed ? make_bfloat16(problem, job) : nullptr;
       if (!chosen && job.optimize) chosen = make_winograd(problem, job, !is_fixed);
-      if (!chosen) chosen = problem.is_depthwise() ? make_depthwise(problem, job) : make_direct(problem, job);
+      if (!chosen)
+        chosen = problem.is_depthwise() ? make_depthwise(problem, job) : make_direct(problem, job, !is_fixed);
       algorithm = chosen->name;
-      scratch.cover({is_fixed ? chosen->scratch.shared : chosen->packed_floats, chosen->scratch.per_thread});
+      scratch.cover({is_fixed || chosen->packs_as_it_runs ? chosen->scratch.shared : chosen->packed_floats,
+                     chosen->scratch.per_thread});
       Phase& phase = phases_.emplace_back(problem, std::move(chosen), nullptr);
       if (!is_fixed) continue;
 
@@ -128,14 +130,14 @@ class ConvolutionOperator final : public Operator {
 
   void run(const Frame& frame) const override {
     const auto optional = [&](std::optional<size_t> index) { return index ? frame.input(*index) : Rows{}; };
-    const Weights weights{frame.input(1).data, optional(operands_.scale).data};
+    Weights weights{frame.input(1).data, optional(operands_.scale).data};
     const Destination destination{frame.output(), optional(operands_.residual), optional(operands_.bias).data,
                                   &activation_};
     for (const auto& [problem, chosen, packed] : phases_) {
-      if (!packed) chosen->pack(frame, weights, frame.shared);
-      if (!chosen->run(frame, frame.input(), packed ? static_cast<float*>(packed.get()) : frame.shared, destination)) {
+      weights.packed = packed ? static_cast<float*>(packed.get()) : chosen->packs_as_it_runs ? nullptr : frame.shared;
+      if (!packed && weights.packed) chosen->pack(frame, weights, frame.shared);
+      if (!chosen->run(frame, frame.input(), weights, destination))
         run_directly(problem, frame.input(), weights, destination);
-      }
     }
   }
 
@@ -157,7 +159,7 @@ class ConvolutionOperator final : public Operator {
     const auto packed = pack_now(*direct, target_.threads, weights),
                memory = allocate(target_.threads * pitch * sizeof(float));
     direct->run({target_.threads, nullptr, {static_cast<float*>(memory.get()), pitch}}, source,
-                static_cast<float*>(packed.get()), destination);
+                {weights.values, weights.scale, static_cast<float*>(packed.get())}, destination);
   }
 
   Target target_;

@@ -66,6 +66,8 @@ struct Panels {
 struct Weights {
   float* values;
   const float* scale;
+  /// Null if the algorithm packs as it runs.
+  const float* packed = nullptr;
 };
 
 /// One way to compute a Correlation.
@@ -75,22 +77,19 @@ class Algorithm {
 
   virtual void pack(const Workers& workers, Weights weights, float* packed) const = 0;
   /// Returns false if it met a value that is not finite and may have spread it too far.
-  virtual bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const = 0;
+  virtual bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const = 0;
 
   std::string name;
   int64_t packed_floats = 0;
   Scratch scratch;
-
- protected:
-  /// Up to `count` of the packed weights, from `start` on.
-  Upcoming following(const float* packed, const float* start, int64_t count) const {
-    return {start, std::clamp<int64_t>(packed + packed_floats - start, 0, count)};
-  }
+  /// Weights that change with each run, and that only one task reads, are best packed by that task, into its cache.
+  bool packs_as_it_runs = false;
 };
 
-std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target);
+// `repacks` says that the weights change from run to run.
+std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target, bool repacks = false);
 std::unique_ptr<Algorithm> make_depthwise(const Correlation& problem, const Target& target);
-/// Null if it does not apply, or would be slower. `repacks` says that each run packs the weights again.
+/// Null if it does not apply, or would be slower.
 std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks);
 
 /// For a source that is already rounded to bfloat16, and fixed OHWI weights. Null if it would not be the fastest.
@@ -124,6 +123,11 @@ void pack_panel(const Kernels& kernels, const Correlation& problem, Weights weig
 inline Destination from_channel(const Destination& destination, int64_t channel) {
   return {destination.result.from(0, channel), destination.addend.from(0, channel),
           destination.bias ? destination.bias + channel : nullptr, destination.activation};
+}
+
+/// Whether a layer's images are too large for its threads' L2 caches.
+inline bool spills(const Correlation& problem, int threads) {
+  return problem.pixels() * problem.groups * (problem.inputs + problem.outputs) > threads * 128 * 1024;
 }
 
 /// The threads that are worth waking for this many multiply-adds.

@@ -76,15 +76,15 @@ class Depthwise final : public Algorithm {
     pack_panel(kernels_, as_panel, weights, 0, all, 0, 0, 1, packed);
   }
 
-  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
-    const Rows weights{const_cast<float*>(packed), pitch_};
+  bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {
+    const Rows taps{const_cast<float*>(weights.packed), pitch_};
     workers.for_each(tasks_.count, [&](int64_t task, float* memory) {
       strips_.for_each(source, tasks_.start(task), tasks_.start(task + 1), memory,
                        [&](const Strip& strip, int64_t tap, int64_t image, int64_t row, int64_t column, int64_t count) {
                          const int64_t pixel = problem_.result_pixel(image, row, column);
                          const Destination own{destination.result.from(pixel), destination.addend.from(pixel),
                                                destination.bias, destination.activation};
-                         strips_.kernel->forward(strip, weights.from(tap), own, count, problem_.results.column);
+                         strips_.kernel->forward(strip, taps.from(tap), own, count, problem_.results.column);
                        });
     });
     return true;

@@ -25,6 +25,14 @@ void for_each_row_run(const Window& window, int64_t first, int64_t count, const 
 /// Copies `count` values of a window's row, from `first` on, as if its taps' channels lay end to end.
 void copy_window_row(const Correlation& problem, Rows source, int64_t image, int64_t y, int64_t column, int64_t first,
                      int64_t count, float* result) {
+  const auto& [rows, columns] = problem.window;
+  if (source.pitch == problem.inputs && columns.dilation == 1 && problem.inputs < 8) {
+    const int64_t start = columns.position(column, 0) * source.pitch + first,
+                  width = y >= 0 && y < rows.source ? columns.source * source.pitch : 0;
+    const int64_t row = (image * rows.source + y) * width;
+    for (int64_t at = start; at < start + count; ++at) *result++ = at >= 0 && at < width ? source.data[row + at] : 0;
+    return;
+  }
   for (int64_t tap = first / problem.inputs, channel = first % problem.inputs; count > 0; ++tap, channel = 0) {
     const int64_t size = std::min(count, problem.inputs - channel);
     const float* const pixel =
@@ -45,7 +53,7 @@ std::pair<int64_t, int64_t> inside(const WindowAxis& axis, int64_t column, int64
 
 class Direct final : public Algorithm {
  public:
-  Direct(const Correlation& problem, const Target& target)
+  Direct(const Correlation& problem, const Target& target, bool repacks)
       : kernels_(*target.kernels),
         problem_(problem),
         panels_(problem.outputs, kernels_),
@@ -67,7 +75,7 @@ class Direct final : public Algorithm {
     segment_blocks_ = Split::at_most(segments_, most_terms / depth_);
     const int64_t per_pixel =
         problem.groups * problem.inputs * std::min(window.taps(), window.rows.stride * window.columns.stride);
-    const int64_t most_pixels = std::min(std::clamp<int64_t>(source_floats / std::max<int64_t>(per_pixel, 1), 60, 360),
+    const int64_t most_pixels = std::min(std::clamp<int64_t>(source_floats / std::max<int64_t>(per_pixel, 1), 72, 360),
                                          std::max<int64_t>(32768 / (segments_ + 1), 6));
     blocks_ = Split::at_most(problem.pixels(), most_pixels);
     const int64_t all_panels = problem.groups * panels_.count;
@@ -81,8 +89,13 @@ class Direct final : public Algorithm {
 
     name = "direct";
     packed_floats = problem.groups * panels_.padded_channels() * segments_ * depth_;
+    looks_ahead_ = is_dense_ && spills(problem, threads_);
+    keeps_weights_ = looks_ahead_ && packed_floats <= panel_floats;
     table_floats_ = aligned(2 * (segments_ + 1) * blocks_.longest());
     scratch.per_thread = table_floats_ + (taps_per_segment_ > 1 ? segments_ * blocks_.longest() * depth_ : 0);
+    packs_as_it_runs = repacks && blocks_.count == 1;
+    panel_start_ = aligned(scratch.per_thread);
+    if (packs_as_it_runs) scratch.per_thread = panel_start_ + panels_.width * segments_ * depth_;
     zeros_.resize(is_plain_ ? 0 : problem.groups * depth_);
   }
 
@@ -91,13 +104,12 @@ class Direct final : public Algorithm {
                                      elements_per_task / (panels_.width * segments_ * depth_ + 1));
     workers.for_each(tasks.count, [&](int64_t task, float*) {
       for (int64_t index = tasks.start(task); index < tasks.start(task + 1); ++index) {
-        pack_panel(kernels_, problem_, weights, index / panels_.count, panels_, index % panels_.count, 0,
-                   problem_.inputs, packed + panel_offset(index));
+        pack_one(weights, index, packed + panel_offset(index));
       }
     });
   }
 
-  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
+  bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {
     workers.at_most(threads_).for_each(blocks_.count * panel_runs_.count, [&](int64_t task, float* memory) {
       const int64_t block = task / panel_runs_.count, run = task % panel_runs_.count, first = blocks_.start(block);
       Product product{.rows = blocks_.size(block), .left_pitch = source.pitch, .destination = {}};
@@ -111,26 +123,41 @@ class Direct final : public Algorithm {
       own.result = destination.result.from(is_dense_ ? first : 0);
       own.addend = destination.addend.from(is_dense_ ? first : 0);
       for (int64_t index = panel_runs_.start(run); index < panel_runs_.start(run + 1); ++index) {
-        multiply_panel(product, is_plain_ ? nullptr : table, source[is_plain_ ? first : 0], packed, index, own);
+        // Each panel fetches its share of the next block's pixels, which would otherwise stall its first tile.
+        const int64_t next = first + product.rows,
+                      count = looks_ahead_ ? std::min(product.rows, problem_.pixels() - next) : 0;
+        const auto share = [&](Rows image) {
+          const int64_t floats = count * image.pitch / (problem_.groups * panels_.count);
+          return Upcoming{image[next] + index * floats, floats};
+        };
+        product.pixels = share(destination.addend.data ? destination.addend : destination.result);
+        product.weights = is_plain_ && keeps_weights_ ? share(source) : Upcoming{};
+        product.right = weights.packed ? weights.packed + panel_offset(index) : memory + panel_start_;
+        if (!weights.packed) pack_one(weights, index, memory + panel_start_);
+        multiply_panel(product, is_plain_ ? nullptr : table, source[is_plain_ ? first : 0], index, own);
       }
     });
     return true;
   }
 
  private:
+  void pack_one(Weights weights, int64_t index, float* panel) const {
+    pack_panel(kernels_, problem_, weights, index / panels_.count, panels_, index % panels_.count, 0, problem_.inputs,
+               panel);
+  }
+
   int64_t panel_offset(int64_t index) const {
     return (index / panels_.count * panels_.padded_channels() + panels_.start(index % panels_.count)) * segments_ *
            depth_;
   }
 
   /// A long sum is taken in blocks, each of which adds to the results of those before it.
-  void multiply_panel(Product& product, const float* const* table, const float* pixels, const float* packed,
-                      int64_t index, const Destination& all) const {
+  void multiply_panel(Product& product, const float* const* table, const float* pixels, int64_t index,
+                      const Destination& all) const {
     const int64_t group = index / panels_.count, panel = index % panels_.count;
     const Destination destination = from_channel(all, group * problem_.outputs + panels_.start(panel));
     const int64_t blocks = segment_blocks_.count * depth_blocks_.count;
     product.columns = panels_.size(panel);
-    product.right = packed + panel_offset(index);
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t segments = block / depth_blocks_.count, terms = block % depth_blocks_.count;
       product.segments = segment_blocks_.size(segments);
@@ -141,7 +168,7 @@ class Direct final : public Algorithm {
       product.destination = block == 0 ? destination : Destination{destination.result, destination.result};
       product.destination.activation = block + 1 == blocks ? destination.activation : nullptr;
       const int64_t size = product.segments * product.depth * panels_.padded_size(panel);
-      product.weights = following(packed, product.right + size, size);
+      if (!keeps_weights_) product.weights = {product.right + size, size};
       kernels_.multiply(product);
       product.right += size;
     }
@@ -188,9 +215,11 @@ class Direct final : public Algorithm {
   Correlation problem_;
   Panels panels_;
   int threads_;
-  int64_t taps_per_segment_, segments_, depth_, table_floats_;
+  int64_t taps_per_segment_, segments_, depth_, table_floats_, panel_start_;
   /// Whether result i reads only source pixel i, and whether it is destination pixel i.
   bool is_plain_, is_dense_;
+  /// Whether pixels are worth prefetching, and whether the weights stay in L2 and so are not.
+  bool looks_ahead_, keeps_weights_;
   Split blocks_, panel_runs_, segment_blocks_, depth_blocks_;
   std::vector<float> zeros_;
 };
@@ -283,8 +312,8 @@ class DirectGradient final : public GradientAlgorithm {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target) {
-  return std::make_unique<Direct>(problem, target);
+std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target, bool repacks) {
+  return std::make_unique<Direct>(problem, target, repacks);
 }
 
 std::unique_ptr<GradientAlgorithm> make_direct_gradient(const Correlation& problem, const Target& target) {

@@ -48,7 +48,7 @@ struct Destination {
   const Activation* activation = nullptr;
 };
 
-/// Memory to fetch into L2 ahead of its use.
+/// Memory to fetch into L2 ahead of its use. It may run past the end of an array, since a prefetch cannot fault.
 struct Upcoming {
   const float* data = nullptr;
   int64_t count = 0;

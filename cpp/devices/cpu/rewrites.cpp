@@ -56,11 +56,39 @@ Value as_depthwise(Convolution op, std::vector<Value> operands) {
   return op.has_bias ? total + operands[2] : total;
 }
 
+// A few outputs fill few lanes too. Each column of taps can be outputs of its own, which are then shifted and added.
+
+bool has_few_outputs(const Convolution& op, const Shape& weights, const Target& target) {
+  const WindowAxis& columns = op.window.columns;
+  return !op.transposed && op.groups == 1 && columns.stride == 1 && columns.taps > 1 && columns.taps <= 16 &&
+         2 * weights[0] <= target.kernels->lanes && weights[1] * weights[3] >= 96;
+}
+
+Value by_columns(const Convolution& op, Values operands) {
+  const WindowAxis& columns = op.window.columns;
+  const Shape weights = operands[1].shape();
+  const WindowAxis single{columns.source, columns.result + columns.extent() - 1, 1, 1, 1, columns.before};
+  const Value stacked =
+      reshape(transpose(operands[1], {2, 0, 1, 3}), {columns.taps * weights[0], weights[1], 1, weights[3]});
+  const Value parts = add_step(Convolution{{op.window.rows, single}}, {operands[0], stacked});
+  Value total = op.has_bias ? operands[2] : Value{};
+  for (int64_t tap = 0; tap < columns.taps; ++tap) {
+    const View own = View::of(parts.shape())
+                         .sliced(2, tap * columns.dilation, columns.result)
+                         .sliced(3, tap * weights[0], weights[0]);
+    total = total ? total + gather(parts, own) : gather(parts, own);
+  }
+  return total;
+}
+
 std::vector<Value> replacement(const Op& op, const std::vector<Value>& operands, const Shape& result,
                                const Target& target) {
   if (op.as<Moments>()) return moments_by_image(operands[0], target);
   if (const auto* own = op.as<Convolution>(); own && has_multiplier(operands[1].shape(), own->groups, target)) {
     return {as_depthwise(*own, operands)};
+  }
+  if (const auto* own = op.as<Convolution>(); own && has_few_outputs(*own, operands[1].shape(), target)) {
+    return {by_columns(*own, operands)};
   }
   if (const auto* own = op.as<ConvolutionWeightGradient>(); own && has_multiplier(result, own->groups, target)) {
     return {add_step(ConvolutionWeightGradient{own->window, result[0]},

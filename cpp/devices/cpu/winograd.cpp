@@ -147,7 +147,7 @@ std::string name_of(const WinogradKernels& transform) {
 
 class Winograd final : public Algorithm {
  public:
-  Winograd(const Correlation& problem, const Target& target, const WinogradKernels& transform)
+  Winograd(const Correlation& problem, const Target& target, const WinogradKernels& transform, bool repacks)
       : kernels_(*target.kernels),
         transform_(transform),
         problem_(problem),
@@ -155,8 +155,8 @@ class Winograd final : public Algorithm {
         panels_(problem.outputs, kernels_),
 
         terms_(Split::at_most(phases(problem) * problem.inputs, max_terms)),
+        slices_(Split::at_most(problem.inputs, 128)),
         points_(transform.points() * transform.points()),
-
         // A transform stores whole vectors, which the next phase partly overwrites.
         input_pitch_(
             round_up(terms_.total - problem.inputs + round_up(problem.inputs, kernels_.lanes), kernels_.lanes)),
@@ -168,7 +168,7 @@ class Winograd final : public Algorithm {
     const int64_t most = weight_floats <= 160 * 1024 ? std::clamp<int64_t>(64 * 1024 / tile_floats, 12, 48)
                          : problem.inputs <= 128     ? 30
                                                      : 60;
-    blocks_ = Split::at_most(tiles_.count(), most);
+    blocks_ = Split::at_most(tiles_.count(), repacks && tiles_.count() < problem.outputs / 4 ? 2 * most : most);
     panel_runs_ = {panels_.count, 1};
     if (blocks_.count * problem.groups < 4 * threads_ && blocks_.count * problem.groups % threads_ != 0) {
       // Threads share out the panels if the weights outweigh the tiles. Each then transforms the source for itself.
@@ -181,39 +181,26 @@ class Winograd final : public Algorithm {
     }
     source_step_ = point_step(blocks_.longest() * input_pitch_);
     product_step_ = point_step(blocks_.longest() * panels_.width);
-    looks_ahead_ = problem.pixels() * (problem.inputs + problem.outputs) > threads_ * 128 * 1024;
+    looks_ahead_ = spills(problem, threads_);
 
     name = name_of(transform);
-    packed_floats = problem.groups * weight_floats;
-    scratch.per_thread = std::max(points_ * (source_step_ + product_step_),
-                                  transform.taps * transform.taps * inputs_per_packing * panels_.width);
+    panel_floats_ = points_ * point_step(terms_.total * panels_.width);
+    packed_floats = problem.groups * panels_.count * panel_floats_;
+    packs_as_it_runs = repacks && blocks_.count == 1;
+
+    const int64_t packing = transform.taps * transform.taps * slices_.longest() * panels_.width;
+    const int64_t running = points_ * (source_step_ + product_step_);
+    scratch.per_thread = packs_as_it_runs ? running + panel_floats_ + packing : std::max(running, packing);
   }
 
   void pack(const Workers& workers, Weights weights, float* packed) const override {
-    const Split slices = Split::at_most(problem_.inputs, inputs_per_packing);
-    workers.for_each(problem_.groups * panels_.count * slices.count, [&](int64_t task, float* taps) {
-      const int64_t group = task / slices.count / panels_.count, panel = task / slices.count % panels_.count;
-      const int64_t first = slices.start(task % slices.count), count = slices.size(task % slices.count);
-      const int64_t pitch = panels_.padded_size(panel), size = count * pitch;
-      float* const own = packed + panel_offset(group, panel);
-      const int64_t stride = problem_.window.rows.stride, side = transform_.taps;
-      for (int64_t phase = 0; phase < stride * stride; ++phase) {
-        for (int64_t tap = 0; tap < side * side; ++tap) {
-          const int64_t row = tap / side * stride + phase / stride, column = tap % side * stride + phase % stride;
-          if (std::max(row, column) < problem_.window.rows.taps) {
-            pack_panel(kernels_, problem_.single_tap(row, column), weights, group, panels_, panel, first, count,
-                       taps + tap * size);
-          } else {
-            std::fill_n(taps + tap * size, size, 0.0f);
-          }
-        }
-        transform_.transform_weights(taps, size, size, own + (phase * problem_.inputs + first) * pitch,
-                                     terms_.total * pitch);
-      }
+    workers.for_each(problem_.groups * panels_.count * slices_.count, [&](int64_t task, float* taps) {
+      const int64_t group = task / slices_.count / panels_.count, panel = task / slices_.count % panels_.count;
+      pack_slice(weights, group, panel, task % slices_.count, taps, packed + panel_offset(group, panel));
     });
   }
 
-  bool run(const Workers& workers, Rows source, const float* packed, const Destination& destination) const override {
+  bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {
     std::atomic<bool> is_finite = true;
     const int64_t tasks = problem_.groups * blocks_.count * panel_runs_.count;
     workers.at_most(threads_).for_each(tasks, [&](int64_t task, float* sources) {
@@ -233,7 +220,12 @@ class Winograd final : public Algorithm {
       const int64_t end = panel_runs_.start(run + 1);
       for (int64_t panel = panel_runs_.start(run); panel < end; ++panel) {
         const Rows products{sources + points_ * source_step_, panels_.padded_size(panel)};
-        multiply(sources, count, packed, packed + panel_offset(group, panel), products, lookahead, end - panel);
+        float* const own_panel = products.data + points_ * product_step_;
+        for (int64_t slice = 0; !weights.packed && slice < slices_.count; ++slice) {
+          pack_slice(weights, group, panel, slice, own_panel + panel_floats_, own_panel);
+        }
+        multiply(sources, count, weights.packed ? weights.packed + panel_offset(group, panel) : own_panel, products,
+                 lookahead, end - panel);
         const Destination own = from_channel(destination, group * problem_.outputs + panels_.start(panel));
         for (int64_t tile = 0; tile < count; ++tile) {
           int64_t pixels[max_tile_pixels];
@@ -247,25 +239,40 @@ class Winograd final : public Algorithm {
   }
 
  private:
-  static constexpr int64_t inputs_per_packing = 16;
-
-  int64_t panel_offset(int64_t group, int64_t panel) const {
-    return (group * panels_.padded_channels() + panels_.start(panel)) * points_ * terms_.total;
+  /// Transforms some of a panel's inputs. `taps` is room for their plain weights.
+  void pack_slice(Weights weights, int64_t group, int64_t panel, int64_t slice, float* taps, float* packed) const {
+    const int64_t first = slices_.start(slice), count = slices_.size(slice), pitch = panels_.padded_size(panel);
+    const int64_t stride = problem_.window.rows.stride, side = transform_.taps, size = count * pitch;
+    for (int64_t phase = 0; phase < stride * stride; ++phase) {
+      for (int64_t tap = 0; tap < side * side; ++tap) {
+        const int64_t row = tap / side * stride + phase / stride, column = tap % side * stride + phase % stride;
+        if (std::max(row, column) < problem_.window.rows.taps) {
+          pack_panel(kernels_, problem_.single_tap(row, column), weights, group, panels_, panel, first, count,
+                     taps + tap * size);
+        } else {
+          std::fill_n(taps + tap * size, size, 0.0f);
+        }
+      }
+      transform_.transform_weights(taps, size, size, packed + (phase * problem_.inputs + first) * pitch,
+                                   point_step(terms_.total * pitch));
+    }
   }
 
-  void multiply(const float* sources, int64_t count, const float* packed, const float* weights, Rows products,
-                Lookahead& lookahead, int64_t panels_left) const {
-    Product product{
-        .rows = count, .columns = products.pitch, .left_pitch = input_pitch_, .right = weights, .destination = {}};
+  int64_t panel_offset(int64_t group, int64_t panel) const { return (group * panels_.count + panel) * panel_floats_; }
+
+  void multiply(const float* sources, int64_t count, const float* weights, Rows products, Lookahead& lookahead,
+                int64_t panels_left) const {
+    Product product{.rows = count, .columns = products.pitch, .left_pitch = input_pitch_, .destination = {}};
     int64_t products_left = panels_left * points_ * terms_.count;
     for (int64_t point = 0; point < points_; ++point) {
       const Rows sums = products.from(0, point * product_step_);
       product.left = sources + point * source_step_;
+      product.right = weights + point * point_step(terms_.total * products.pitch);
       for (int64_t block = 0; block < terms_.count; ++block) {
         product.depth = terms_.size(block);
         const int64_t size = product.depth * products.pitch;
         product.destination = {sums, block > 0 ? sums : Rows{}};
-        product.weights = following(packed, product.right + size, size);
+        product.weights = {product.right + size, size};
         product.pixels = lookahead.next(products_left--);
         kernels_.multiply(product);
         product.left += product.depth;
@@ -279,8 +286,8 @@ class Winograd final : public Algorithm {
   Correlation problem_;
   Tiles tiles_;
   Panels panels_;
-  Split terms_, blocks_, panel_runs_;
-  int64_t points_, input_pitch_, source_step_, product_step_;
+  Split terms_, slices_, blocks_, panel_runs_;
+  int64_t points_, input_pitch_, source_step_, product_step_, panel_floats_;
   bool looks_ahead_;
   int threads_;
   std::vector<float> zeros_;
@@ -290,26 +297,29 @@ class Winograd final : public Algorithm {
 /// of outputs and inputs, and transforms them back at the end.
 class WinogradGradient final : public GradientAlgorithm {
  public:
-  static constexpr int64_t block_channels = 64, chunk_tiles = 48;
+  static constexpr int64_t block_channels = 64;
 
   WinogradGradient(const Correlation& problem, const Target& target, const WinogradKernels& transform)
       : kernels_(*target.kernels),
         transform_(transform),
         problem_(problem),
         tiles_(problem, transform),
-        inputs_(problem.inputs, kernels_),
+        inputs_(phases(problem) * problem.inputs, kernels_),
         panel_runs_(Split::at_most(inputs_.count, block_channels / kernels_.panel_width)),
         outputs_(Split::at_most(problem.outputs, 2 * block_channels)),
         points_(transform.points() * transform.points()),
 
+        chunk_tiles_(36 * 64 / points_),
         zeros_(std::max(problem.inputs, problem.outputs)) {
     const int threads = threads_for(problem.multiply_adds() / 2, target.threads);
     name = name_of(transform);
     pieces = problem.groups * outputs_.count * panel_runs_.count;
     parts = std::min<int64_t>(pieces % threads == 0 || pieces > 4 * threads ? 1 : threads, tiles_.count());
+    // With more pieces, each would fetch mostly the channels of the others.
+    looks_ahead_ = spills(problem, threads) && pieces <= 2;
     output_pitch_ = aligned(outputs_.longest());
-    source_step_ = point_step(chunk_tiles * inputs_.width);
-    gradient_step_ = point_step(chunk_tiles * output_pitch_);
+    source_step_ = point_step(chunk_tiles_ * inputs_.width + kernels_.lanes);
+    gradient_step_ = point_step(chunk_tiles_ * output_pitch_);
     total_step_ = point_step(outputs_.longest() * inputs_.width);
     scratch_floats = points_ * (source_step_ + gradient_step_ + panel_runs_.longest() * total_step_);
   }
@@ -324,15 +334,21 @@ class WinogradGradient final : public GradientAlgorithm {
                   inputs_.padded_size(panel)};
     };
 
-    const Split tiles{tiles_.count(), parts}, chunks = Split::at_most(tiles.size(part), chunk_tiles);
+    const Split tiles{tiles_.count(), parts}, chunks = Split::at_most(tiles.size(part), chunk_tiles_);
     for (int64_t chunk = 0; chunk < chunks.count; ++chunk) {
       const int64_t first = tiles.start(part) + chunks.start(chunk), count = chunks.size(chunk);
       transform_gradients(gradient.from(0, first_output), outputs, first, count, gradients);
+      Lookahead lookahead;
+      if (looks_ahead_) {
+        tiles_.look_ahead(first + count, count, gradient, false, lookahead);
+        tiles_.look_ahead(first + count, count, source, true, lookahead);
+      }
       for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
         const int64_t pitch = inputs_.padded_size(panel);
         for (int64_t tile = 0; tile < count; ++tile) {
           tiles_.transform_source(first + tile, source.from(0, group * problem_.inputs + inputs_.start(panel)),
-                                  inputs_.size(panel), zeros_.data(), sources + tile * pitch, source_step_);
+                                  inputs_.size(panel) / phases(problem_), zeros_.data(), sources + tile * pitch,
+                                  source_step_);
         }
         for (int64_t point = 0; point < points_; ++point) {
           const Rows sums = totals(panel).from(0, point * total_step_);
@@ -345,7 +361,9 @@ class WinogradGradient final : public GradientAlgorithm {
                              .right = sources + point * source_step_,
                              .destination = {sums, chunk > 0 ? sums : Rows{}},
                              .weights = {gradients + (point + 1) * gradient_step_, gradient_step_},
-                             .pixels = {sums.data + total_step_, total_step_}});
+                             .pixels = looks_ahead_
+                                           ? lookahead.next((panel_runs_.start(run + 1) - panel) * points_ - point)
+                                           : Upcoming{sums.data + total_step_, total_step_}});
         }
       }
     }
@@ -353,13 +371,26 @@ class WinogradGradient final : public GradientAlgorithm {
     const Rows taps{result, problem_.inputs};
     for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
       for (int64_t output = 0; output < outputs; ++output) {
+        const Rows own = taps.from((first_output + output) * problem_.window.taps(), inputs_.start(panel));
+        const bool is_phased = phases(problem_) > 1;
         transform_.restore_weights(totals(panel)[output], total_step_, inputs_.size(panel),
-                                   taps.from((first_output + output) * problem_.window.taps(), inputs_.start(panel)));
+                                   is_phased ? Rows{sources, inputs_.width} : own);
+        if (is_phased) interleave_phases({sources, inputs_.width}, own);
       }
     }
   }
 
  private:
+  /// With a stride, all the phases are in one panel, and each tap of the window is a tap of one of them.
+  void interleave_phases(Rows phased, Rows taps) const {
+    const int64_t stride = problem_.window.rows.stride, side = problem_.window.rows.taps;
+    for (int64_t tap = 0; tap < side * side; ++tap) {
+      const int64_t row = tap / side, column = tap % side, phase = row % stride * stride + column % stride;
+      std::copy_n(phased[row / stride * transform_.taps + column / stride] + phase * problem_.inputs, problem_.inputs,
+                  taps[tap]);
+    }
+  }
+
   void transform_gradients(Rows gradient, int64_t channels, int64_t first, int64_t count, float* points) const {
     for (int64_t tile = 0; tile < count; ++tile) {
       int64_t places[max_tile_pixels];
@@ -377,7 +408,8 @@ class WinogradGradient final : public GradientAlgorithm {
   Tiles tiles_;
   Panels inputs_;
   Split panel_runs_, outputs_;
-  int64_t points_, output_pitch_, source_step_, gradient_step_, total_step_;
+  int64_t points_, chunk_tiles_, output_pitch_, source_step_, gradient_step_, total_step_;
+  bool looks_ahead_;
   std::vector<float> zeros_;
 };
 
@@ -409,13 +441,14 @@ class Costs {
 
   Choice weight_gradient() const {
     const double direct = problem_.multiply_adds() / static_cast<double>(problem_.groups) / (2 * kernels_.lanes);
-    const double product = vectors(problem_.inputs) * static_cast<double>(problem_.outputs) / 2;
+    const double product = vectors(phases(problem_) * problem_.inputs) * static_cast<double>(problem_.outputs) / 2;
     // Each block of outputs transforms the source again, and each block of inputs the gradient.
     const double repeats =
         std::max(1.0, std::min<double>(problem_.inputs, problem_.outputs) / (1.5 * WinogradGradient::block_channels));
-    if (phases(problem_) > 1) return {nullptr, direct};
+    if (phases(problem_) > 1 && phases(problem_) * problem_.inputs > kernels_.panel_width) return {nullptr, direct};
     return cheapest(direct, [&](const WinogradKernels& transform, double tiles) {
-      return (tiles + 12) * product + tiles * repeats * transforms(transform, 1);
+      return (tiles + 12) * product +
+             tiles * repeats * transforms(transform, static_cast<double>(problem_.window.rows.stride));
     });
   }
 
@@ -464,7 +497,7 @@ class Costs {
 
 std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks) {
   const WinogradKernels* transform = Costs(problem, *target.kernels).forward(repacks).transform;
-  return transform ? std::make_unique<Winograd>(problem, target, *transform) : nullptr;
+  return transform ? std::make_unique<Winograd>(problem, target, *transform, repacks) : nullptr;
 }
 
 std::unique_ptr<GradientAlgorithm> make_winograd_gradient(const Correlation& problem, const Target& target) {

@@ -89,11 +89,10 @@ void multiply_tile(const Product& product, int64_t first_row, Cursor next_weight
       Vector weights[Vectors];
       MPSNN_UNROLL
       for (int vector = 0; vector < Vectors; ++vector) weights[vector] = load(right + vector * lanes);
-      if constexpr (Vectors > 1) {
-        prefetch_to_l2(next_weights.address += next_weights.step);
-        if constexpr (Vectors * lanes > 32) prefetch_to_l2(next_weights.address + cache_line);
-        prefetch_to_l2(next_pixels.address += next_pixels.step);
-      }
+      if constexpr (Vectors > 1) prefetch_to_l2(next_weights.address += next_weights.step);
+      if constexpr (Vectors * lanes > 32) prefetch_to_l2(next_weights.address + cache_line);
+      prefetch_to_l2(next_pixels.address += next_pixels.step);
+      if constexpr (Vectors * lanes <= 16 && Height >= 8) prefetch_to_l2(next_pixels.address + cache_line);
       MPSNN_UNROLL
       for (int row = 0; row < Height; ++row) {
         const Vector element(left[row][term]);
@@ -116,7 +115,7 @@ void multiply_panel(const Product& product, std::integer_sequence<int, Heights..
   const int64_t height = product.rows / count, taller = product.rows % count;
   const int64_t terms = product.segments * product.depth;
   Cursor weights(product.weights, &product, count * terms, 2 * cache_line);
-  Cursor pixels(product.pixels, &product, count * terms, cache_line);
+  Cursor pixels(product.pixels, &product, count * terms, Vectors * lanes <= 16 ? 2 * cache_line : cache_line);
   for (int64_t tile = 0, row = 0; tile < count; row += height + (tile++ < taller)) {
     tiles[height - (tile >= taller)](product, row, weights, pixels);
     weights.address += terms * weights.step;
