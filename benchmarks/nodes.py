@@ -52,6 +52,7 @@ def cases(channels: int) -> dict[str, tuple[Callable[..., m.ImageNode], Callable
             partial(m.BatchNormalizationNode, calculate_statistics="always"),
             lambda x: F.batch_norm(x, None, None, ones, training=True),
         ),
+        # PyTorch 2.13's instance_norm gives a wrong gradient for one channels-last image.
         "instance normalization": (m.InstanceNormalizationNode, lambda x: F.group_norm(x, channels)),
         "group normalization": (partial(m.GroupNormalizationNode, groups=5), lambda x: F.group_norm(x, 5)),
         "layer normalization": (

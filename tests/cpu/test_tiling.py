@@ -78,3 +78,11 @@ def test_long_sums_keep_their_precision(threads):
     for axes in [(1, 2), (0, 1, 2, 3), (1,)]:
         graph = mpsnn.Graph(mpsnn.ReductionNode(mpsnn.ImageNode(), "sum", axes), device="cpu", threads=threads)
         assert_close(graph(x), x.sum(axes, np.float64, keepdims=True))
+
+
+def test_a_large_result_is_not_reused_while_a_view_of_it_lives():
+    graph, x = mpsnn.Graph(mpsnn.ImageNode() * 2, device="cpu"), np.ones((1, 600, 600, 1), np.float32)
+    kept = [graph(x * value)[0, ::2] for value in range(7)]
+    for value in range(7):
+        assert (graph(x * -1) == -2).all()
+        assert (kept[value] == 2 * value).all()

@@ -39,6 +39,34 @@ class Workspaces {
   std::vector<Block> idle_;
 };
 
+/// The last few large results, whose memory serves again once the caller has let go of it. Fresh memory would cost a
+/// page fault and a clearing of every page on each run.
+class RecentResults {
+ public:
+  Tensor take(const Shape& shape, ChannelFormat format) {
+    const size_t bytes = shape.elements() * element_size(format);
+    if (bytes < least_bytes || bytes > most_bytes) return Tensor::empty(shape, format);
+    {
+      const auto lock = brief_lock();
+      for (const Tensor& result : results_) {
+        if (result.bytes() != bytes || result.memory().use_count() != 1) continue;
+        std::atomic_thread_fence(std::memory_order_acquire);
+        return {result.memory(), shape, format};
+      }
+    }
+    Tensor fresh = Tensor::empty(shape, format), oldest = fresh;
+    const auto lock = brief_lock();
+    std::swap(oldest, results_[taken_++ % results_.size()]);
+    return fresh;
+  }
+
+ private:
+  static constexpr size_t least_bytes = 1 << 20, most_bytes = 128 << 20;
+
+  std::array<Tensor, 4> results_;
+  size_t taken_ = 0;
+};
+
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Program& program, const Target& target, std::shared_ptr<Workspaces> workspaces)
@@ -121,6 +149,10 @@ class CpuDevice final : public Device {
                                            target_, workspaces_);
   }
 
+  Tensor allocate_result(const Shape& shape, ChannelFormat format, std::span<const Tensor>) override {
+    return results_.take(shape, format);
+  }
+
  private:
   Program optimized(const Program& primitives) const {
     Program program = fuse_convolutions(rewrite_for_cpu(primitives, target_), [](const Formula&) { return true; });
@@ -132,6 +164,7 @@ class CpuDevice final : public Device {
 
   Target target_;
   std::shared_ptr<Workspaces> workspaces_ = std::make_shared<Workspaces>();
+  RecentResults results_;
 };
 
 }  // namespace

@@ -48,7 +48,8 @@ class ElementwiseOperator final : public Operator {
     }
     cut_into_blocks(job.threads);
     assign_slots();
-    for (size_t array = 0; array + 1 < nest_.strides.size(); ++array) {
+    for (size_t array = 0; op_.instructions.size() + reductions_.size() > 1 && array + 1 < nest_.strides.size();
+         ++array) {
       const Shape& shape = array < operands_ ? job.input(array).shape : job.output(array - operands_).shape;
       if (is_flat(array) && shape.elements() == op.shape.elements() &&
           shape.elements() > 4 * elements_per_task * job.threads)
