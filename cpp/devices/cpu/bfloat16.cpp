@@ -2,7 +2,7 @@
 // after narrowing the source and the weights, it is the direct algorithm on half the channels with another product.
 
 #include "core/memory.h"
-#include "devices/cpu/correlation.h"
+#include "devices/cpu/costs.h"
 
 namespace mpsnn::cpu {
 namespace {

@@ -95,10 +95,6 @@ std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Targe
 /// For a source that is already rounded to bfloat16, and fixed OHWI weights. Null if it would not be the fastest.
 std::unique_ptr<Algorithm> make_bfloat16(const Correlation& problem, const Target& target);
 
-// Roughly what the direct algorithm, and the best float32 one, take on one core with their weights already packed.
-double direct_cycles(const Correlation& problem, const Kernels& kernels);
-double estimate_cycles(const Correlation& problem, const Kernels& kernels);
-
 /// One way to compute the gradient of a Correlation's weights, as a sum over parts of the batch.
 class GradientAlgorithm {
  public:

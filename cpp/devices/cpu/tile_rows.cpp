@@ -1,6 +1,6 @@
 #include <map>
 
-#include "devices/cpu/correlation.h"
+#include "devices/cpu/costs.h"
 #include "devices/cpu/tiling.h"
 
 namespace mpsnn::cpu {
