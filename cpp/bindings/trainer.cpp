@@ -13,6 +13,13 @@ auto on_batch(Trainer& trainer, const py::sequence& arrays) {
   return without_gil([&] { return (trainer.*Member)(sources); });
 }
 
+/// Uploads a batch now, and returns the function that makes its step.
+py::cpp_function prepare_step(Trainer& trainer, const py::sequence& arrays) {
+  const std::vector<Tensor> given = to_sources(arrays, *trainer.network());
+  const std::vector<Tensor> sources = without_gil([&] { return trainer.upload(given); });
+  return py::cpp_function([trainer, sources]() mutable { return without_gil([&] { return trainer.step(sources); }); });
+}
+
 py::tuple loss_and_gradients(Trainer& trainer, const py::sequence& arrays) {
   const Gradients found = on_batch<&Trainer::gradients>(trainer, arrays);
   py::list values;
@@ -41,6 +48,7 @@ void bind_trainer(py::module_& module) {
         return Trainer(losses, decode_optimizer(to_attributes(optimizer)), to_options(options), sources);
       }))
       .def("step", on_batch<&Trainer::step>)
+      .def("prepare_step", prepare_step)
       .def("evaluate", on_batch<&Trainer::evaluate>)
       .def("profile", on_batch<&Trainer::profile>)
       .def("gradients", loss_and_gradients)

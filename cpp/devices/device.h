@@ -51,6 +51,8 @@ class Device {
   virtual Tensor allocate_result(const Shape& shape, ChannelFormat format, std::span<const Tensor> /*sources*/) {
     return Tensor::empty(shape, format);
   }
+  /// A source in the memory that runs read fastest. It may be called while a run is under way.
+  virtual Tensor upload(const Tensor& source) { return source; }
   /// Memory for float32 weights or optimizer state that one training step hands to the next.
   virtual Tensor allocate_state(const Shape& shape) { return Tensor::empty(shape); }
 };

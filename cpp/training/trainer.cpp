@@ -143,6 +143,15 @@ float Trainer::step(std::span<const Tensor> sources) {
   return loss;
 }
 
+std::vector<Tensor> Trainer::upload(std::vector<Tensor> sources) const {
+  // Labels stay, since each step checks them on the host.
+  for (size_t index = 0; index < std::min(sources.size(), network()->source_count); ++index) {
+    if (network()->nodes[index].declared.layout != Layout::labels)
+      sources[index] = session_->device->upload(sources[index]);
+  }
+  return sources;
+}
+
 Gradients Trainer::gradients(std::span<const Tensor> sources) {
   const auto plan = session_->gradient_plans.get(sources);
   std::lock_guard lock(session_->mutex);

@@ -97,6 +97,26 @@ class _Batches:
             part = slice(start, start + self._batch_size)
             yield [_take(array, part if order is None else order[part]) for array in self._arrays]
 
+    def train(self, shuffler: np.random.Generator | None, on_batch: Callable[..., None]) -> float:
+        """Makes the steps of one epoch, and returns their mean loss."""
+        batches = self.epoch(shuffler)
+        # An iterable is never read ahead: making its next batch may change the learning rate, or the last batch.
+        if not self._arrays or self._trainer.device != "cuda":
+            return _mean_loss(batches, self._trainer.step, on_batch)
+        uploaded = ((self._trainer._core.prepare_step(batch), batch[-1]) for batch in batches)
+        return _mean_loss(_one_ahead(uploaded), lambda step, _: step(), on_batch)
+
+
+def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Makes each item on another thread, while the one before it is in use."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "mpsnn") as thread:
+        upcoming = thread.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, items, None)
+            yield item
+
 
 def _as_array(value: Any) -> Any:
     return value if isinstance(value, Image) else as_real_array(value)
@@ -155,7 +175,7 @@ def fit(
             # With the step count in the seed, a second call or a loaded trainer goes on as one long call would.
             shuffler = np.random.default_rng([seed, trainer.step_count]) if shuffle else None
             history.step_losses.append([])
-            history.loss.append(_mean_loss(training.epoch(shuffler), trainer.step, record))
+            history.loss.append(training.train(shuffler, record))
             if held_out is not None:
                 history.validation_loss.append(_mean_loss(held_out.epoch(None), trainer.evaluate, lambda *_: None))
                 bar.set_postfix(loss=history.loss[-1], validation=history.validation_loss[-1], refresh=False)

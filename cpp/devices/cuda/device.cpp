@@ -90,6 +90,11 @@ class CudaDevice final : public Device {
     return stays ? gpu().empty(shape, format) : Tensor::empty(shape, format);
   }
 
+  Tensor upload(const Tensor& source) override {
+    require_own_process();
+    return source.space() ? source : to_gpu(source);
+  }
+
   Tensor allocate_state(const Shape& shape) override { return gpu().empty(shape, ChannelFormat::float32); }
 
  private:

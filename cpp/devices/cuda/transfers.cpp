@@ -32,6 +32,19 @@ std::byte* at(const Memory& memory, size_t offset = 0) { return static_cast<std:
 
 }  // namespace
 
+Tensor to_gpu(const Tensor& tensor) {
+  const ContextScope scope;
+  const Tensor result = gpu().empty(tensor.shape(), tensor.format());
+  const Memory pinned = gpu().pinned.take(tensor.bytes());
+  gpu().wait_for_borrowers();
+  in_pieces(tensor.bytes(), [&](size_t start, size_t bytes) {
+    std::memcpy(at(pinned, start), at(tensor.memory(), start), bytes);
+    copy(at(result.memory(), start), at(pinned, start), bytes, gpu().upload);
+  });
+  Event(gpu().upload).wait();
+  return result;
+}
+
 std::byte* Transfers::place(const Tensor& tensor, std::vector<Staged>& staged) {
   const bool is_on_gpu = tensor.space() == &gpu();
   if (is_on_gpu && address_of(tensor.data()) % Array::base_alignment == 0) return at(tensor.memory());

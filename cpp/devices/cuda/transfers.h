@@ -37,4 +37,7 @@ class Transfers {
   std::optional<Event> uploaded_, done_;
 };
 
+/// A copy of a host tensor in GPU memory. It waits for the copy, and for no run.
+Tensor to_gpu(const Tensor& tensor);
+
 }  // namespace mpsnn::cuda

@@ -80,6 +80,8 @@ class Trainer {
 
   /// Makes one update, and returns the loss before it.
   float step(std::span<const Tensor> sources);
+  /// Moves a batch's images to the device, for a later step(). It does not wait for a step on another thread.
+  std::vector<Tensor> upload(std::vector<Tensor> sources) const;
   /// The first half of step(). It moves the running statistics, and no weight.
   Gradients gradients(std::span<const Tensor> sources);
   /// The second half of step().
