@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("--layout", choices=["NHWC", "NCHW"], default="NHWC", help="of mpsnn's source")
     parser.add_argument("--format", choices=TOLERANCES, default="float32")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", metavar="FILE", help="also draw the ratios")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # The peers' exporters have much to say.
 
@@ -54,6 +55,8 @@ def main() -> None:
                     check_agreement(f"{name} in {library}", run(), expected, TOLERANCES[options.format])
                 table.add(f"{name}, {size}", time_side_by_side(runs, options.rounds))
     table.finish()
+    if options.chart:
+        table.draw(options.chart)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,16 @@ class Table:
         cells = [_three_digits(seconds[name] * self.scale) if name in seconds else "" for name in self.names]
         print(f"| {row} | {' | '.join(cells)} | {self.ratios[row]:.2f} |", flush=True)
 
+    def draw(self, path: str) -> None:
+        from matplotlib import pyplot
+
+        figure, axes = pyplot.subplots(figsize=(7, 1 + len(self.ratios) / 4), layout="constrained")
+        axes.bar_label(axes.barh(list(self.ratios), list(self.ratios.values())), fmt="%.2f", padding=3)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+        axes.set(xlabel="speed, as a multiple of the fastest peer's", xmargin=0.1)
+        figure.savefig(path)
+
     def finish(self) -> None:
         ratios = self.ratios.values()
         print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")

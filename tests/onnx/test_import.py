@@ -55,6 +55,16 @@ def test_a_flattened_image_meets_its_weights_where_it_lies(batch, agree):
     assert transposes(from_onnx(vgg)) == 1
 
 
+def test_batch_normalization_with_statistics_that_the_model_computes(agree):
+    body = """
+        a = Reshape(x, rows)  mean = ReduceMean<axes=[0,2,3], keepdims=0>(a)  squares = Mul(a, a)
+        power = ReduceMean<axes=[0,2,3], keepdims=0>(squares)  b = BatchNormalization(a, gamma, beta, mean, power)
+        y = Reshape(b, image)"""
+    constants = {"rows": [1, 12, 5, 1], "image": [1, 3, 4, 5], "gamma": noise(12), "beta": noise(12) + 1}
+    keras = model("(float[1,3,4,5] x) => (float[1,3,4,5] y)", body, 15, **constants)
+    agree(from_onnx(keras), keras, noise(1, 3, 4, 5))
+
+
 def test_concatenation_leaves_no_gaps():
     graph = from_onnx(model("(float[1,2,1,1] a, float[1,2,1,1] b) => (float[1,4,1,1] y)", "y = Concat<axis=1>(a, b)"))
     a = np.reshape([101, 102], (1, 2, 1, 1))

@@ -141,8 +141,14 @@ def batch_normalization(op: Operator) -> Tensor:
     if op.output_count > 1:
         raise ValueError("the outputs of training mode")
     x = op.tensor()
-    parameters = [op.constant(index, "statistics or scales") for index in range(1, 5)]
     options = {"epsilon": op.get("epsilon", 1e-5), "momentum": 1 - op.get("momentum", 0.9)}
+    if any(isinstance(op.value(index), Tensor) for index in range(1, 5)):
+        # tf2onnx writes layer normalization so, with statistics that the model computes.
+        gamma, beta, mean, variance = (op.tensor(index).unsqueezed(range(1, x.rank - 1)) for index in range(1, 5))
+        deviation = mapped(variance, nodes.NeuronPowerNode, 1, options["epsilon"], 0.5)
+        unit = combined(nodes.DivisionNode, combined(nodes.SubtractionNode, x, mean), deviation)
+        return combined(nodes.AdditionNode, combined(nodes.MultiplicationNode, unit, gamma), beta)
+    parameters = [op.constant(index, "statistics or scales") for index in range(1, 5)]
     return _along(x, x.axis(1), nodes.BatchNormalizationNode, *parameters, **options)
 
 
