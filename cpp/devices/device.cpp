@@ -1,5 +1,7 @@
 #include "devices/device.h"
 
+#include <unistd.h>
+
 #include "core/text.h"
 #include "devices/probation.h"
 
@@ -24,12 +26,30 @@ const Entry entries[] = {
     {"cpu", &cpu::backend, ""},
 };
 
+constexpr const char* after_fork = "a GPU does not work after a fork; start processes with \"spawn\"";
+
+bool is_own_process() {
+  static const pid_t owner = getpid();
+  return getpid() == owner;
+}
+
+/// Why a device cannot be used, or nothing if it can.
+std::string obstacle_to(const Entry& entry) {
+  if (!entry.backend) return text("it is not in this build: ", entry.how_to_get);
+  const std::string own = entry.backend->why_unavailable();
+  return own.empty() && entry.backend != &cpu::backend && !is_own_process() ? after_fork : own;
+}
+
 }  // namespace
+
+void require_own_process() {
+  if (!is_own_process()) fail(after_fork);
+}
 
 std::vector<std::string> available_devices() {
   std::vector<std::string> names;
   for (const Entry& entry : entries) {
-    if (entry.backend && entry.backend->why_unavailable().empty()) names.emplace_back(entry.name);
+    if (obstacle_to(entry).empty()) names.emplace_back(entry.name);
   }
   return names;
 }
@@ -44,8 +64,7 @@ std::shared_ptr<Device> make_device(const GraphOptions& options) {
   const std::string wanted = options.device == "auto" ? available_devices().front() : options.device;
   const auto entry = std::ranges::find(entries, wanted, &Entry::name);
   if (entry == std::end(entries)) fail("device must be auto, mps, cuda or cpu, got \"", wanted, '"');
-  const std::string obstacle =
-      entry->backend ? entry->backend->why_unavailable() : text("it is not in this build: ", entry->how_to_get);
+  const std::string obstacle = obstacle_to(*entry);
   if (!obstacle.empty()) {
     fail("device \"", wanted, "\" is unavailable (", obstacle, "); available: ", join(available_devices()));
   }

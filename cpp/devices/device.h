@@ -77,6 +77,9 @@ extern const Backend backend;
 /// Checks the options, and picks the device that they ask for.
 std::shared_ptr<Device> make_device(const GraphOptions& options);
 
+/// No GPU survives `fork`. Throws in the child of a process that has used one, or has found one available.
+void require_own_process();
+
 /// The name of the node that a step serves, for messages.
 std::string subject_of(const Program& program, const Step& step);
 

@@ -113,6 +113,7 @@ class Probation::Watched final : public Executable {
   template <class Action>
   std::invoke_result_t<Action, const Executable&> attempt(Tensors inputs, const Action& action) const {
     if (owner_->has_failed_) return action(on_cpu());
+    require_own_process();
     try {
       if (trial_ && !trial_->verdict->is_in) owner_->verify(*trial_, inputs);
       return action(*on_device_);
@@ -144,6 +145,7 @@ Probation::Probation(std::shared_ptr<Device> device, const GraphOptions& options
 
 std::unique_ptr<Executable> Probation::compile(Program program, std::optional<Trial> trial) {
   if (has_failed_) return cpu_->compile(std::move(program));
+  require_own_process();
   return std::make_unique<Watched>(shared_from_this(), std::move(program), std::move(trial));
 }
 

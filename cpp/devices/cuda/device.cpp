@@ -1,7 +1,5 @@
 #include "devices/device.h"
 
-#include <unistd.h>
-
 #include "devices/cuda/lowering.h"
 #include "devices/cuda/transfers.h"
 
@@ -10,11 +8,6 @@ namespace {
 
 /// Held to fill or time a schedule. It guards the caches and the cuDNN handle, and keeps timings apart.
 std::mutex compile_mutex;
-
-void require_own_process() {
-  static const pid_t owner = getpid();
-  if (getpid() != owner) fail("CUDA does not work after a fork; start processes with \"spawn\"");
-}
 
 class CudaExecutable final : public Executable {
  public:
