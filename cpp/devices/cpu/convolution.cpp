@@ -78,12 +78,20 @@ std::shared_ptr<void> shared_packing(uint64_t key, const std::function<std::shar
   return packed;
 }
 
-std::shared_ptr<void> pack_now(const Algorithm& algorithm, int threads, Weights weights) {
-  const int64_t pitch = aligned(algorithm.scratch.per_thread);
-  const auto scratch = allocate(threads * pitch * sizeof(float)),
-             packed = allocate(algorithm.packed_floats * sizeof(float));
-  algorithm.pack({threads, nullptr, {static_cast<float*>(scratch.get()), pitch}}, weights,
-                 static_cast<float*>(packed.get()));
+/// Workers with scratch memory of their own, for work that no schedule has planned.
+struct UnplannedWorkers : Workers {
+  UnplannedWorkers(const Algorithm& algorithm, int count)
+      : Workers{count, nullptr, {nullptr, aligned(algorithm.scratch.per_thread)}},
+        memory(allocate(count * scratch.pitch * sizeof(float))) {
+    scratch.data = static_cast<float*>(memory.get());
+  }
+
+  std::shared_ptr<void> memory;
+};
+
+std::shared_ptr<void> pack_now(const Algorithm& algorithm, const Workers& workers, Weights weights) {
+  const auto packed = allocate(algorithm.packed_floats * sizeof(float));
+  algorithm.pack(workers, weights, static_cast<float*>(packed.get()));
   return packed;
 }
 
@@ -122,7 +130,7 @@ class ConvolutionOperator final : public Operator {
         key = mix(key, number);
       }
       phase.packed = shared_packing(key, [&] {
-        return pack_now(*phase.algorithm, job.threads,
+        return pack_now(*phase.algorithm, UnplannedWorkers(*phase.algorithm, job.threads),
                         {weights.constant.floats().data(), scale ? scale->constant.floats().data() : nullptr});
       });
     }
@@ -155,11 +163,10 @@ class ConvolutionOperator final : public Operator {
   /// Keeps a NaN or an infinity to the windows that cover it. This is rare, so it plans nothing ahead.
   void run_directly(const Correlation& problem, Rows source, Weights weights, const Destination& destination) const {
     const auto direct = make_direct(problem, target_);
-    const int64_t pitch = aligned(direct->scratch.per_thread);
-    const auto packed = pack_now(*direct, target_.threads, weights),
-               memory = allocate(target_.threads * pitch * sizeof(float));
-    direct->run({target_.threads, nullptr, {static_cast<float*>(memory.get()), pitch}}, source,
-                {weights.values, weights.scale, static_cast<float*>(packed.get())}, destination);
+    const UnplannedWorkers workers(*direct, target_.threads);
+    const auto packed = pack_now(*direct, workers, weights);
+    weights.packed = static_cast<float*>(packed.get());
+    direct->run(workers, source, weights, destination);
   }
 
   Target target_;
