@@ -63,9 +63,10 @@ Value total_loss(const Network& network, Resolver& resolver) {
 
 /// Zero if every element of every value is finite, otherwise NaN.
 Value finite_check(Values values) {
-  Value check = total(values[0] * 0);
-  for (const Value value : values.subspan(1)) check = check + total(value * 0);
-  return check;
+  if (values.size() == 1) return total(values[0] * 0);
+  // A tree of sums is a few steps deep, where a chain would make a GPU take them one by one.
+  const Value first = finite_check(values.first(values.size() / 2));
+  return first + finite_check(values.subspan(values.size() / 2));
 }
 
 /// Replaces each gradient with its parameter's new value. Adds the step size and the moments to `inputs`, and

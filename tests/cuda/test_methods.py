@@ -51,6 +51,9 @@ CASES = [
     *case("cuDNN", (3, 17, 19, 32), 48, (3, 3), stride=2, padding=1, formats=TOLERANCES),
     *case("cuDNN", (2, 33, 29, 3), 16, (7, 7), stride=2, padding=3, formats=TOLERANCES),
     *case("cuDNN", (2, 12, 11, 32), 64, (3, 3), padding=1, groups=4, formats=TOLERANCES),
+    *case("cuBLASLt", (3, 17, 19, 32), 48, (1, 1), formats=TOLERANCES),
+    *case("cuBLASLt", (2, 15, 14, 13), 7, (2, 5), padding=(0, 1), formats=TOLERANCES),
+    *case("cuBLASLt", (2, 21, 18, 24), 40, (3, 2), stride=2, padding=(1, 0), dilation=(2, 1), formats=TOLERANCES),
     *case("direct", (2, 12, 11, 6), 9, (3, 2), stride=2, padding=1, groups=3, formats=TOLERANCES),
 ]
 
@@ -69,6 +72,7 @@ def test_value_and_gradients(method, source, outputs, kernel, geometry, format, 
         "stem",
         "depthwise",
         "cuDNN",
+        "cuBLASLt",
         "direct",
     }:
         pytest.skip("this method needs a Hopper GPU")

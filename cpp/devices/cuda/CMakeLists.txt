@@ -4,7 +4,9 @@
 list(APPEND CMAKE_INCLUDE_PATH $ENV{CUDA_HOME}/include /usr/local/cuda/include)
 mpsnn_find_headers(mpsnn_cuda_driver cuda.h nvidia.cu13 include)
 mpsnn_find_headers(mpsnn_cuda_crt crt/host_defines.h nvidia.cu13 include)
+mpsnn_find_headers(mpsnn_cccl nv/target nvidia.cu13 include)
 mpsnn_find_headers(mpsnn_nvrtc nvrtc.h nvidia.cu13 include)
+mpsnn_find_headers(mpsnn_cublas cublasLt.h nvidia.cu13 include)
 mpsnn_find_headers(mpsnn_cudnn cudnn.h nvidia.cudnn include)
 
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/cpp kernels/*.cuh)
@@ -22,7 +24,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(mpsnn_cuda OBJECT ${sources} ${embedded})
 target_include_directories(mpsnn_cuda PRIVATE ../.. ../../include ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(mpsnn_cuda PRIVATE ${MPSNN_LIGHT_OPTIMIZATION})
-target_link_libraries(mpsnn_cuda PRIVATE mpsnn_cuda_driver mpsnn_cuda_crt mpsnn_nvrtc mpsnn_cudnn)
+target_link_libraries(mpsnn_cuda PRIVATE mpsnn_cuda_driver mpsnn_cuda_crt mpsnn_cccl mpsnn_nvrtc mpsnn_cublas mpsnn_cudnn)
 
 target_sources(mpsnn PRIVATE $<TARGET_OBJECTS:mpsnn_cuda>)
 target_link_libraries(mpsnn PRIVATE ${CMAKE_DL_LIBS})

@@ -54,6 +54,31 @@ int64_t ConvolutionStep::result_width() const {
   return std::min(result.vector_width(), residual.value_or(result).vector_width());
 }
 
+bool ConvolutionStep::is_complete_with_sums(const Shape& shape, ChannelFormat format) const {
+  return !bias && !residual && op.neuron == Formula{} && library_can_write(result, shape, format);
+}
+
+void ConvolutionStep::add_epilogue(Schedule& schedule, const Array& sums) const {
+  const Shape& shape = result.shape;
+  std::vector<Access> operands{{sums, sums.strides()}};
+  if (bias) operands.push_back(Access::of(*bias, shape));
+  if (residual) operands.push_back(Access::of(*residual, shape));
+  Elementwise pass{shape, shape, {}, {}};
+  const int count = static_cast<int>(operands.size());
+  const auto last = [&] {
+    return pass.instructions.empty() ? 0 : count + static_cast<int>(pass.instructions.size()) - 1;
+  };
+  for (int term = 1; term < count; ++term) pass.instructions.push_back({{Function::add}, {last(), term}});
+  pass.instructions.push_back({op.neuron, {last()}});
+  pass.results = {{last(), {}}};
+  add_elementwise(schedule, pass, operands, {Access::of(result, shape)});
+}
+
+bool library_can_write(const Array& array, const Shape& shape, ChannelFormat format) {
+  return !array.is_external && array.is_dense() && array.is_aligned(Array::base_alignment) && array.shape == shape &&
+         array.format == format;
+}
+
 std::optional<Window> adjoint(const Window& window) {
   if (window.rows.stride != 1 || window.columns.stride != 1) return std::nullopt;
   const auto turned = [](const WindowAxis& axis) {

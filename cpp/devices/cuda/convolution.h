@@ -25,6 +25,10 @@ struct ConvolutionStep {
   std::vector<Array> kernel_reads(const Array& packed) const;
   /// The most result channels that can be finished at once.
   int64_t result_width() const;
+  /// Whether a library that writes sums of this type needs no epilogue.
+  bool is_complete_with_sums(const Shape& shape, ChannelFormat format) const;
+  /// Makes the result from a library's sums, with the bias, the residual and the neuron.
+  void add_epilogue(Schedule& schedule, const Array& sums) const;
 };
 
 struct WeightGradientStep {
@@ -52,6 +56,8 @@ void find_tensor_core_methods(const ConvolutionStep& step, Methods<ConvolutionSt
 void find_tensor_core_methods(const WeightGradientStep& step, Methods<WeightGradientStep>& methods);
 void find_cudnn_methods(const ConvolutionStep& step, Methods<ConvolutionStep>& methods);
 void find_cudnn_methods(const WeightGradientStep& step, Methods<WeightGradientStep>& methods);
+void find_cublas_methods(const ConvolutionStep& step, Methods<ConvolutionStep>& methods);
+void find_cublas_methods(const WeightGradientStep& step, Methods<WeightGradientStep>& methods);
 
 /// Adds the fastest method, or with `is_plain` the direct one, and returns its name.
 std::string add_convolution(Schedule& schedule, const ConvolutionStep& step, bool is_plain);
@@ -65,6 +71,9 @@ inline const char* ptx_name(ChannelFormat half) { return half == ChannelFormat::
 
 /// The window with which reversed taps give the transposed convolution, if the strides are 1.
 std::optional<Window> adjoint(const Window& window);
+
+/// Whether cuDNN or cuBLASLt can write an array of this type straight into `array`.
+bool library_can_write(const Array& array, const Shape& shape, ChannelFormat format);
 
 /// An image at a fixed, aligned address, in `format`, with `channels` channels: itself, or a copy padded with zeros.
 Array staged(Schedule& schedule, const Array& image, ChannelFormat format, int64_t channels, bool must_be_dense);

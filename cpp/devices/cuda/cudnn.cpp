@@ -267,27 +267,6 @@ int64_t padded_channels(int64_t channels, int64_t groups, ChannelFormat format) 
   return groups > 1 || !is_half(format) ? channels : round_up(channels, channels <= 4 ? 4 : 8);
 }
 
-/// Whether cuDNN can write straight into an array.
-bool can_write(const Array& array, const Shape& shape, ChannelFormat format) {
-  return !array.is_external && array.is_dense() && array.is_aligned(Array::base_alignment) && array.shape == shape &&
-         array.format == format;
-}
-
-/// Applies what the engine has not, from the sums to the step's result.
-void add_epilogue(Schedule& schedule, const ConvolutionStep& step, const Array& sums) {
-  const Shape& shape = step.result.shape;
-  std::vector<Access> operands{{sums, sums.strides()}};
-  if (step.bias) operands.push_back(Access::of(*step.bias, shape));
-  if (step.residual) operands.push_back(Access::of(*step.residual, shape));
-  Elementwise op{shape, shape, {}, {}};
-  const int count = static_cast<int>(operands.size());
-  const auto last = [&] { return op.instructions.empty() ? 0 : count + static_cast<int>(op.instructions.size()) - 1; };
-  for (int term = 1; term < count; ++term) op.instructions.push_back({{Function::add}, {last(), term}});
-  op.instructions.push_back({step.op.neuron, {last()}});
-  op.results = {{last(), {}}};
-  add_elementwise(schedule, op, operands, {Access::of(step.result, shape)});
-}
-
 void add_forward(Schedule& schedule, ConvolutionStep step, const Engine& engine) {
   const Problem& problem = engine.problem;
   const bool transposed = step.op.transposed;
@@ -307,17 +286,16 @@ void add_forward(Schedule& schedule, ConvolutionStep step, const Engine& engine)
     step.residual.reset();
   }
   if (problem.has_relu) step.op.neuron = {};
-  const bool is_complete =
-      !step.bias && !step.residual && step.op.neuron == Formula{} && can_write(step.result, result, problem.format);
+  const bool is_complete = step.is_complete_with_sums(result, problem.format);
   const Array sums = is_complete ? step.result : schedule.scratch(result, problem.format);
   arrays.emplace_back(transposed ? wide : narrow, sums);
   engine.add(schedule, arrays);
-  if (!is_complete) add_epilogue(schedule, step, sums);
+  if (!is_complete) step.add_epilogue(schedule, sums);
 }
 
 void add_weight_gradient(Schedule& schedule, const WeightGradientStep& step, const Engine& engine) {
   const Problem& problem = engine.problem;
-  const bool is_complete = can_write(step.result, problem.filter, problem.filter_format);
+  const bool is_complete = library_can_write(step.result, problem.filter, problem.filter_format);
   const Array sums = is_complete ? step.result : schedule.scratch(problem.filter, problem.filter_format);
   engine.add(schedule, {{wide, staged(schedule, step.source, problem.format, problem.wide[3], true)},
                         {narrow, staged(schedule, step.incoming, problem.format, problem.narrow[3], true)},

@@ -52,7 +52,9 @@ class Kernel {
   Kernel(const Source& source, const Grid& grid);
 
   /// Waits for the compiler.
-  void wait() const { loaded_.get(); }
+  void wait() const { loaded_.wait(); }
+  /// Also throws if the compiler has failed.
+  void require() const { loaded_.get(); }
   /// `arguments` is the kernel's one parameter.
   void launch(const void* arguments, CUstream stream) const;
 

@@ -31,6 +31,8 @@ Libraries load() {
   int major = 0, minor = 0;
   libraries.nvrtcVersion(&major, &minor);
   open(text("libnvrtc-builtins.so.", major, '.', minor).c_str(), need);
+  open("libcublasLt.so.13", "cuBLASLt 13, from the package nvidia-cublas");
+  MPSNN_CUBLAS_FUNCTIONS(MPSNN_LOAD)
   open("libcudnn.so.9", "cuDNN 9, from the package nvidia-cudnn-cu13");
   MPSNN_CUDNN_FUNCTIONS(MPSNN_LOAD)
   return libraries;
@@ -53,6 +55,12 @@ void check(CUresult status) {
 
 void check(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) throw std::runtime_error(text("NVRTC: ", api().nvrtcGetErrorString(status)));
+}
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) check(CUDA_ERROR_OUT_OF_MEMORY);
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw std::runtime_error(text("cuBLASLt: ", api().cublasLtGetStatusString(status)));
 }
 
 void check(cudnnStatus_t status) {

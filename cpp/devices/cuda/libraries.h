@@ -2,6 +2,7 @@
 
 // NVIDIA's libraries are loaded on first use, so that mpsnn starts quickly and works on a machine without them.
 
+#include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
 #include <nvrtc.h>
@@ -10,8 +11,8 @@ namespace mpsnn::cuda {
 
 // clang-format off
 #define MPSNN_DRIVER_FUNCTIONS(X)                                                                                    \
-  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                   \
-  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxRecordEvent)                                                         \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetAttribute)                        \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxRecordEvent)                             \
   X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async)                  \
   X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent)                                                      \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)                    \
@@ -20,12 +21,17 @@ namespace mpsnn::cuda {
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)             \
   X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 #define MPSNN_NVRTC_FUNCTIONS(X)                                                                                     \
-  X(nvrtcVersion) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetErrorString)                         \
+  X(nvrtcVersion) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetErrorString)         \
   X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
 #define MPSNN_CUDNN_FUNCTIONS(X)                                                                                     \
   X(cudnnCreate) X(cudnnSetStream) X(cudnnGetErrorString) X(cudnnBackendCreateDescriptor)                            \
   X(cudnnBackendDestroyDescriptor) X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute) X(cudnnBackendFinalize)   \
   X(cudnnBackendExecute) X(cudnnGetVersion)
+#define MPSNN_CUBLAS_FUNCTIONS(X)                                                                                    \
+  X(cublasLtCreate) X(cublasLtGetStatusString) X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy)          \
+  X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute)                         \
+  X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute)       \
+  X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmul)
 // clang-format on
 
 struct Libraries {
@@ -33,6 +39,7 @@ struct Libraries {
   MPSNN_DRIVER_FUNCTIONS(MPSNN_POINTER)
   MPSNN_NVRTC_FUNCTIONS(MPSNN_POINTER)
   MPSNN_CUDNN_FUNCTIONS(MPSNN_POINTER)
+  MPSNN_CUBLAS_FUNCTIONS(MPSNN_POINTER)
 #undef MPSNN_POINTER
 };
 
@@ -43,5 +50,6 @@ const Libraries& api();
 void check(CUresult status);
 void check(nvrtcResult status);
 void check(cudnnStatus_t status);
+void check(cublasStatus_t status);
 
 }  // namespace mpsnn::cuda

@@ -278,17 +278,22 @@ Access Access::of(const Array& array, const Shape& shape) {
   return access;
 }
 
-void add_elementwise(Schedule& schedule, const Elementwise& op, std::vector<Access> operands,
-                     std::vector<Access> results) {
-  Loop loop{op.shape, op.reduced_shape, std::move(operands), {}};
-  size_t next = loop.operands.size();
+std::string statements_of(const Elementwise& op, size_t operands) {
+  std::string statements;
+  size_t next = operands;
   for (const auto& [formula, registers] : op.instructions) {
     std::vector<std::string> arguments;
     for (const int index : std::span(registers).first(operand_count(formula.function))) {
       arguments.push_back(text('r', index));
     }
-    loop.statements += text("const float r", next++, " = ", literal(formula), '(', join(arguments), ");\n");
+    statements += text("const float r", next++, " = ", literal(formula), '(', join(arguments), ");\n");
   }
+  return statements;
+}
+
+void add_elementwise(Schedule& schedule, const Elementwise& op, const std::vector<Access>& operands,
+                     const std::vector<Access>& results) {
+  Loop loop{op.shape, op.reduced_shape, operands, {}, statements_of(op, operands.size())};
   for (size_t index = 0; index < results.size(); ++index) {
     const auto& [source_register, combine] = op.results[index];
     if (combine) {

@@ -22,8 +22,11 @@ struct Access {
   static Access of(float number, const Shape& shape) { return {{}, Shape::filled(shape.rank(), 0), 0, number}; }
 };
 
-void add_elementwise(Schedule& schedule, const Elementwise& op, std::vector<Access> operands,
-                     std::vector<Access> results);
+/// Source text that defines the register `r<i>` of each instruction, from those of the operands.
+std::string statements_of(const Elementwise& op, size_t operands);
+
+void add_elementwise(Schedule& schedule, const Elementwise& op, const std::vector<Access>& operands,
+                     const std::vector<Access>& results);
 void add_copy(Schedule& schedule, const Shape& shape, const Access& from, const Access& to);
 /// Between arrays of one shape, in any formats.
 void add_copy(Schedule& schedule, const Array& from, const Array& to);

@@ -1,5 +1,8 @@
 #include "devices/cuda/lowering.h"
 
+#include <set>
+
+#include "devices/cuda/batch.h"
 #include "devices/cuda/convolution.h"
 #include "devices/cuda/loop.h"
 #include "devices/cuda/windows.h"
@@ -48,6 +51,7 @@ class Lowering {
   Lowering(Program program, bool optimize, Lowered& lowered)
       : program_(std::move(program)),
         optimize_(optimize),
+        first_postponed_(optimize ? postpone_batchable_steps(program_) : program_.steps.size()),
         output_count_(program_.outputs.size()),
         plan_(plan_with_own_places(program_)),
         lowered_(lowered),
@@ -66,17 +70,58 @@ class Lowering {
 
     for (size_t index = 0; index < program_.steps.size(); ++index) {
       if (plan_.is_free[index]) continue;
-      step_ = &program_.steps[index];
-      algorithm_.clear();
-      schedule_.begin_step(step_->op.as<ConvolutionWeightGradient>() != nullptr);
-      step_->op.visit([&](const auto& op) { add(op); });
-      lowered_.steps.push_back(report(program_, *step_, algorithm_));
-      lowered_.task_ends.push_back(schedule_.tasks.size());
+      const Step& step = program_.steps[index];
+      if (index >= first_postponed_ && join_batch(step)) continue;
+      end_batch();
+      add_alone(step);
     }
+    end_batch();
     schedule_.finish();
   }
 
  private:
+  void end_step(StepReport step) {
+    lowered_.steps.push_back(std::move(step));
+    lowered_.task_ends.push_back(schedule_.tasks.size());
+  }
+
+  void add_alone(const Step& step) {
+    step_ = &step;
+    algorithm_.clear();
+    schedule_.begin_step(step.op.as<ConvolutionWeightGradient>() != nullptr);
+    step.op.visit([&](const auto& op) { add(op); });
+    end_step(report(program_, step, algorithm_));
+  }
+
+  bool join_batch(const Step& step) {
+    const Batch::Member member{step.op.as<Elementwise>(), arrays(step.inputs), arrays(step.outputs)};
+    if (!member.op || !std::ranges::all_of(member.operands, &Array::is_dense) ||
+        !std::ranges::all_of(member.results, &Array::is_dense)) {
+      return false;
+    }
+    if (!batch_.can_take(member)) end_batch();
+    batch_.take(member);
+    batched_.push_back(&step);
+    return true;
+  }
+
+  void end_batch() {
+    if (batched_.size() == 1) add_alone(*batched_[0]);
+    if (batched_.size() > 1) {
+      batch_.add_to(schedule_);
+      StepReport whole = report(program_, *batched_[0], text(batched_.size(), " steps in one launch"));
+      std::set<size_t> nodes(whole.nodes.begin(), whole.nodes.end());
+      for (const Step* step : std::span(batched_).subspan(1)) {
+        nodes.insert(step->nodes.begin(), step->nodes.end());
+        whole.operations += program_.operations(*step);
+      }
+      whole.nodes.assign(nodes.begin(), nodes.end());
+      end_step(whole);
+    }
+    batch_ = {};
+    batched_.clear();
+  }
+
   Array locate(ValueId value) {
     const ValueInfo& info = program_.values[value];
     const auto [space, index, offset, pitch] = plan_.locations[value];
@@ -108,12 +153,16 @@ class Lowering {
     if (!arrays_[value]) arrays_[value] = locate(value);
     return *arrays_[value];
   }
+  std::vector<Array> arrays(const std::vector<ValueId>& values) {
+    std::vector<Array> all;
+    for (const ValueId value : values) all.push_back(array(value));
+    return all;
+  }
   const Array& input(size_t index) { return array(step_->inputs[index]); }
   const Array& output(size_t index = 0) { return array(step_->outputs[index]); }
 
   void add(const Convolution& op) {
-    std::vector<Array> inputs;
-    for (const ValueId value : step_->inputs) inputs.push_back(array(value));
+    const std::vector<Array> inputs = arrays(step_->inputs);
     const auto [source, weights, bias, scale, residual] = op.operands<Array>(inputs);
     algorithm_ = add_convolution(schedule_, {op, source, weights, output(), bias, scale, residual}, !optimize_);
   }
@@ -137,7 +186,7 @@ class Lowering {
                                                                  : Access::of(array(value), op.shape));
     }
     for (const ValueId value : step_->outputs) results.push_back(Access::of(array(value), op.shape));
-    add_elementwise(schedule_, op, std::move(operands), std::move(results));
+    add_elementwise(schedule_, op, operands, results);
   }
 
   void add(const Gather& op) {
@@ -169,6 +218,7 @@ class Lowering {
 
   Program program_;
   bool optimize_;
+  size_t first_postponed_;
   size_t output_count_;
   MemoryPlan plan_;
   Lowered& lowered_;
@@ -178,6 +228,8 @@ class Lowering {
   std::vector<std::optional<Array>> arrays_;
   const Step* step_ = nullptr;
   std::string algorithm_;
+  Batch batch_;
+  std::vector<const Step*> batched_;
 };
 
 }  // namespace

@@ -8,15 +8,6 @@
 namespace mpsnn::cuda {
 namespace {
 
-bool overlap(const std::vector<Array>& first, const std::vector<Array>& second) {
-  for (const Array& one : first) {
-    for (const Array& other : second) {
-      if (one.position < other.position + other.bytes() && other.position < one.position + one.bytes()) return true;
-    }
-  }
-  return false;
-}
-
 /// For each task, the earlier ones that it must wait for, without those that follow from the others.
 std::vector<std::vector<size_t>> find_dependencies(std::span<const Task> tasks) {
   // Each task simply waits for all that lie further back than this, which keeps the search linear.
@@ -101,6 +92,15 @@ Array Array::reshaped(const Shape& other) const {
   return array;
 }
 
+bool overlap(const std::vector<Array>& first, const std::vector<Array>& second) {
+  for (const Array& one : first) {
+    for (const Array& other : second) {
+      if (one.position < other.position + other.bytes() && other.position < one.position + one.bytes()) return true;
+    }
+  }
+  return false;
+}
+
 Recording::Recording(std::span<const Task> tasks) {
   std::lock_guard lock(gpu().capture_mutex);
   const CUstream stream = gpu().capture;
@@ -146,7 +146,8 @@ double time_tasks(std::span<const Task> tasks) {
 }
 
 Schedule::~Schedule() {
-  // After a failure, work on the memory may still be under way.
+  // After a failure, work may still be under way: on the memory, and in NVRTC, which would crash the process's exit.
+  for (const Kernel& kernel : kernels_) kernel.wait();
   const ContextScope scope;
   api().cuStreamSynchronize(gpu().compute);
 }
@@ -231,7 +232,7 @@ void Schedule::add(const Source& source, const Grid& grid, std::vector<Array> re
 }
 
 void Schedule::finish() {
-  for (const Kernel& kernel : kernels_) kernel.wait();
+  for (const Kernel& kernel : kernels_) kernel.require();
   for (const Task& task : setup_) task.launch(gpu().compute);
   setup_.clear();
   Event(gpu().compute).wait();

@@ -43,6 +43,9 @@ struct Array {
   Array reshaped(const Shape& other) const;
 };
 
+/// Whether any array of one list shares memory with one of the other.
+bool overlap(const std::vector<Array>& first, const std::vector<Array>& second);
+
 /// One launch, or one call of a library, with the memory that it touches.
 struct Task {
   std::function<void(CUstream)> launch;

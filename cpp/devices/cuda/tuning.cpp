@@ -103,9 +103,17 @@ Method<Step> choose(const Step& step, const Shape& weights, const std::string& k
   Methods<Step> methods;
   const std::string known = recall_choice(key);
   const auto find_known = [&] { return std::ranges::find(methods, known, &Method<Step>::name); };
-  // Asking cuDNN takes a while.
-  if (find_own_methods(step, methods) && find_known() == methods.end()) find_cudnn_methods(step, methods);
-  std::erase_if(methods, [&](const Method<Step>& method) { return method.name.find(wanted) == std::string::npos; });
+  const auto is_unwanted = [&](const Method<Step>& method) { return method.name.find(wanted) == std::string::npos; };
+  const auto is_settled = [&] {
+    std::erase_if(methods, is_unwanted);
+    return find_known() != methods.end() || (!wanted.empty() && !methods.empty());
+  };
+  // Asking the libraries takes a while.
+  if (find_own_methods(step, methods)) {
+    if (!is_settled()) find_cublas_methods(step, methods);
+    if (!is_settled()) find_cudnn_methods(step, methods);
+  }
+  std::erase_if(methods, is_unwanted);
   const bool is_narrow = std::min(weights[0] / step.op.groups, weights[3]) == 1 && wanted.empty();
   if (methods.empty() || is_narrow) find_direct_methods(step, methods);
   if (find_known() != methods.end()) return *find_known();

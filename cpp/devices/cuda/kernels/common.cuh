@@ -23,6 +23,18 @@ inline void wait_for_earlier_kernels() {
 #endif
 }
 
+/// Counts this block among `blocks`. The last one sees what all have written, and leaves the count at zero.
+inline bool is_last_to_arrive(unsigned* count, unsigned blocks) {
+  __syncthreads();
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicInc(count, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(is_last);
+}
+
 inline float infinity() { return __uint_as_float(0x7F800000); }
 
 /// How the elements of a format are stored.

@@ -81,12 +81,8 @@ KERNEL(threads, 2)(const Body arguments) {
     if (is_active && loop_thread == 0) {
       UNROLLED for (int which = 0; which < reductions; ++which)
           body.partials.store(partial(split, which), totals[which]);
-      __threadfence();
     }
-    __syncthreads();
-    unsigned* arrivals = reinterpret_cast<unsigned*>(body.arrivals.data()) + kept_block;
-    if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals, splits - 1) == splits - 1)) return;
-    __threadfence();
+    if (!is_last_to_arrive(reinterpret_cast<unsigned*>(body.arrivals.data()) + kept_block, splits)) return;
     reset(totals);
     _Pragma("unroll 4") for (Count other = loop_thread; is_active && other < splits; other += loop_threads) {
       UNROLLED for (int which = 0; which < reductions; ++which) {
