@@ -100,8 +100,8 @@ class _Batches:
     def train(self, shuffler: np.random.Generator | None, on_batch: Callable[..., None]) -> float:
         """Makes the steps of one epoch, and returns their mean loss."""
         batches = self.epoch(shuffler)
-        # An iterable is never read ahead: making its next batch may change the learning rate, or the last batch.
-        if not self._arrays or self._trainer.device != "cuda":
+        # Other iterables are never read ahead: making the next batch may change the learning rate, or the last batch.
+        if not (self._arrays or isinstance(self._data, list | tuple)) or self._trainer.device != "cuda":
             return _mean_loss(batches, self._trainer.step, on_batch)
         uploaded = ((self._trainer._core.prepare_step(batch), batch[-1]) for batch in batches)
         return _mean_loss(_one_ahead(uploaded), lambda step, _: step(), on_batch)
