@@ -14,6 +14,7 @@ from unittest import mock
 
 import mpsnn
 import numpy as np
+import pytest
 import torch
 
 VALUE_TOLERANCE = 1e-5
@@ -198,3 +199,20 @@ def windows(x, size, kernel, before, stride=(1, 1), dilation=(1, 1), fill=0.0):
 
 def resident_bytes():
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) * 1024
+
+
+def check_fork_is_refused(device):
+    """`device` is the GPU that "auto" picks."""
+    graph, x = mpsnn.Graph(mpsnn.ImageNode() * 2), normal(1, 2, 3, 4)
+    graph(x)
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            for use in (lambda: graph(x), lambda: graph(x[:, :1]), lambda: graph.copy(device=device)):
+                with pytest.raises(ValueError, match="spawn"):
+                    use()
+            status = graph.copy().device != "cpu"
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_close(graph(x), 2 * x)

@@ -134,3 +134,7 @@ def test_running_out_of_memory_leaves_the_graph_usable():
     with pytest.raises(MemoryError, match="GPU"):
         graph(np.ones((64, 16, 16, 64), np.float32))
     assert graph(np.ones((1, 1, 1, 1), np.float32)).item() == 1
+
+
+def test_a_forked_child_is_told_to_use_spawn():
+    harness.check_fork_is_refused("cuda")

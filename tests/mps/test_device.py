@@ -1,14 +1,13 @@
 """What holds for the MPS device on a Mac and over the stand-in alike."""
 
 import gc
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import mpsnn
 import numpy as np
 import pytest
-from harness import assert_close, normal
+from harness import assert_close, check_fork_is_refused, normal
 from mpsnn import doctor
 
 
@@ -28,19 +27,7 @@ def test_mps_is_the_default():
 
 
 def test_a_forked_child_is_told_to_use_spawn():
-    graph, x = mpsnn.Graph(mpsnn.ImageNode() * 2), normal(1, 2, 3, 4)
-    graph(x)
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            for use in (lambda: graph(x), lambda: graph(x[:, :1]), lambda: graph.copy(device="mps")):
-                with pytest.raises(ValueError, match="spawn"):
-                    use()
-            status = graph.copy().device != "cpu"
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
-    assert_close(graph(x), 2 * x)
+    check_fork_is_refused("mps")
 
 
 def test_a_residual_network_is_one_graph_between_a_pack_and_an_unpack():
