@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "core/integers.h"
 #include "core/text.h"
@@ -40,6 +41,19 @@ std::shared_ptr<void> allocate(size_t bytes) {
   if (alignment == huge_page) madvise(memory, size, MADV_HUGEPAGE);
 #endif
   return {memory, std::free};
+}
+
+std::shared_ptr<void> Slabs::take(size_t bytes) {
+  bytes = round_up(bytes, cache_line);
+  total_ += bytes;
+  if (total_ < huge_page / 4) return allocate(bytes);
+  if (used_ + bytes > size_) {
+    // What is left of a slab is never touched, and so costs at most the rest of one page.
+    size_ = round_up(std::max(bytes, std::min(2 * total_, 16 * huge_page)), huge_page);
+    slab_ = allocate(size_);
+    used_ = 0;
+  }
+  return {slab_, static_cast<std::byte*>(slab_.get()) + std::exchange(used_, used_ + bytes)};
 }
 
 }  // namespace mpsnn

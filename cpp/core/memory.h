@@ -12,4 +12,14 @@ std::shared_ptr<void> allocate(size_t bytes);
 /// Throws OutOfMemory if `bytes` is more than the machine has.
 void require_memory(double bytes);
 
+/// Allocates blocks that will be freed together. Once they add up to a good part of a huge page, they share huge pages.
+class Slabs {
+ public:
+  std::shared_ptr<void> take(size_t bytes);
+
+ private:
+  std::shared_ptr<void> slab_;
+  size_t size_ = 0, used_ = 0, total_ = 0;
+};
+
 }  // namespace mpsnn

@@ -11,7 +11,7 @@ namespace mpsnn {
 struct Program;
 
 /// Several steps that run a tile at a time, so that what passes between them stays in the cache. A tile is some
-/// images of a batch, or some rows of an image. A device makes these for itself, last of all.
+/// images of a batch, some rows of an image, or some channels. A device makes these for itself, last of all.
 struct Tiled {
   struct Tile {
     /// Which of the bodies computes it. A body's inputs and outputs are parts of the step's, in order.
@@ -26,8 +26,8 @@ struct Tiled {
     std::vector<Tile> tiles;
     /// For each output, whether it is the sum of what the tiles give, rather than made of their parts.
     std::vector<bool> is_summed;
-    /// Whether the tiles are rows, rather than images.
-    bool is_banded;
+    /// Whether a tile is whole images, which may be cut further.
+    bool is_batched;
   };
   std::shared_ptr<const Plan> plan;
 

@@ -9,7 +9,9 @@ from harness import assert_close, check, normal, to_numpy, to_torch, weights
 
 
 def algorithms(node, shape, **options):
-    return [step.algorithm for step in mpsnn.Graph(node, device="cpu", **options).steps(shape) if step.algorithm]
+    """Whether products are crossed depends on the CPU. test_crossed.py checks that."""
+    steps = mpsnn.Graph(node, device="cpu", **options).steps(shape)
+    return [step.algorithm.removesuffix(", crossed") for step in steps if step.algorithm]
 
 
 @pytest.mark.parametrize(
@@ -23,11 +25,22 @@ def algorithms(node, shape, **options):
         ((1, 70, 69, 17), 48, 5, {"stride": 2}, "winograd F(6x6, 3x3)"),
         ((1, 70, 36, 24), 40, 3, {"dilation": (3, 2)}, "winograd F(6x6, 3x3)"),
         ((1, 35, 36, 60), 96, 3, {"groups": 2}, "winograd F(6x6, 3x3)"),
+        ((1, 41, 37, 35), 11, 9, {}, "winograd F(4x4, 5x5)"),
+        ((1, 33, 45, 40), 40, 7, {"dilation": (1, 2)}, "winograd F(5x5, 4x4)"),
+        ((1, 90, 93, 3), 64, 11, {"stride": 4}, "winograd F(4x4, 3x3)"),
+        ((1, 42, 41, 70), 70, 2, {}, "winograd F(7x7, 2x2)"),
+        ((2, 14, 14, 70), 70, 2, {}, "winograd F(5x5, 2x2)"),
+        ((1, 35, 36, 64), 64, 3, {"groups": 16}, "winograd F(6x6, 3x3), 4 groups as one"),
+        ((2, 19, 17, 24), 32, 3, {"groups": 8, "stride": 2}, "direct, 4 groups as one"),
+        ((1, 1, 1, 1300), 300, 1, {}, "sparse"),
         ((1, 9, 11, 1700), 70, 1, {}, "direct"),
         ((2, 19, 23, 150), 70, 3, {"stride": 2}, "direct"),
         ((3, 41, 37, 5), 19, 3, {"stride": (1, 2)}, "direct"),
         ((2, 21, 30, 14), 2, 9, {"dilation": (1, 2)}, "direct"),
         ((2, 33, 38, 50), 50, 7, {"groups": 50}, "depthwise"),
+        ((2, 13, 18, 50), 50, 5, {"groups": 50}, "depthwise"),
+        ((3, 21, 6, 19), 19, 5, {"groups": 19, "stride": 2}, "depthwise"),
+        ((2, 15, 16, 40), 40, 3, {"groups": 40, "stride": 2}, "depthwise"),
     ],
 )
 def test_algorithm(source, channels, kernel, options, algorithm):
@@ -43,10 +56,10 @@ def test_algorithm(source, channels, kernel, options, algorithm):
 
 
 @pytest.mark.parametrize("channels", [64, 1024])
-@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize("kernel", [2, 3, 5, 9])
 def test_the_largest_tiles_keep_their_precision_on_positive_sources(channels, kernel):
-    x, w = np.maximum(normal(2, 24, 24, channels), 0), weights(64, kernel, kernel, channels).array
-    node = mpsnn.ConvolutionNode(mpsnn.ImageNode(), w)
+    x, w = np.maximum(normal(2, 24, 27, channels), 0), weights(64, kernel, kernel, channels).array
+    node = mpsnn.ConvolutionNode(mpsnn.ImageNode(), w, padding=kernel // 2)
     assert algorithms(node, x.shape)[0].startswith("winograd")
     expected = F.conv2d(to_torch(x), to_torch(w), padding=kernel // 2)
     assert_close(mpsnn.Graph(node, device="cpu")(x), to_numpy(expected))
@@ -61,6 +74,39 @@ def test_strided_winograd_keeps_a_bad_value_to_its_windows(poison):
         lambda x, w: F.conv2d(x, w, stride=2, padding=3),
     )
     check(build, reference, x, w, gradients=False)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_merged_groups_keep_a_bad_value_to_its_group(poison, stride):
+    x, w, options = normal(1, 35, 36, 64), weights(64, 3, 3, 4), {"groups": 16, "stride": stride, "padding": 1}
+    x[0, 20, 21, 5] = poison
+    assert "groups as one" in algorithms(mpsnn.ConvolutionNode(mpsnn.ImageNode(), w.array, **options), x.shape)[0]
+    check(
+        lambda x, w: mpsnn.ConvolutionNode(x, w, **options),
+        lambda x, w: F.conv2d(x, w, **options),
+        x,
+        w,
+        gradients=False,
+    )
+
+
+@pytest.mark.parametrize("poisoned", [None, "source", "weights"])
+def test_a_fully_connected_layer_skips_only_true_zeros(poisoned):
+    x, w = np.maximum(normal(1, 5, 4, 70), 0), weights(270, 5, 4, 70)
+    x[0, 1, 2, 3] = np.nan if poisoned == "source" else 0
+    if poisoned == "weights":
+        w.array[7, 1, 2, 3] = np.inf
+    assert algorithms(mpsnn.FullyConnectedNode(mpsnn.ImageNode(), w.array), x.shape) == [
+        "direct" if poisoned == "weights" else "sparse"
+    ]
+    check(
+        lambda x, w, b, other: mpsnn.NeuronTanHNode(mpsnn.FullyConnectedNode(x, w, b) + other),
+        lambda x, w, b, other: torch.tanh(F.conv2d(x, w, b) + other),
+        *(x, w, weights(270), (1, 1, 1, 270)),
+        gradients=False,
+        threads=2,
+    )
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

@@ -28,6 +28,28 @@ def test_inverted_residual(source, stride, threads):
 
 
 @THREADS
+@pytest.mark.parametrize("stride", [1, 2])
+def test_inverted_residual_by_shares_of_its_channels(stride, threads):
+    options = {"groups": 180, "stride": stride, "padding": 1}
+
+    def build(x, expand, gamma, spatial, offset, project, bias):
+        wide = mpsnn.NeuronReLUNode(mpsnn.BatchNormalizationNode(mpsnn.ConvolutionNode(x, expand), gamma))
+        wide = mpsnn.NeuronSiLUNode(mpsnn.ConvolutionNode(wide, spatial, offset, **options))
+        narrow = mpsnn.ConvolutionNode(wide, project, bias) + (x if stride == 1 else 0)
+        return mpsnn.ConcatenationNode([narrow * 2, narrow])
+
+    def reference(x, expand, gamma, spatial, offset, project, bias):
+        wide = F.relu(F.batch_norm(F.conv2d(x, expand), gamma * 0, gamma * 0 + 1, gamma))
+        narrow = F.conv2d(F.silu(F.conv2d(wide, spatial, offset, **options)), project, bias) + (x if stride == 1 else 0)
+        return torch.cat([narrow * 2, narrow], 1)
+
+    wide = weights(180, 1, 1, 20), weights(180), weights(180, 3, 3, 1), weights(180, seed=1)
+    check(
+        build, reference, (1, 13, 11, 20), *wide, weights(20, 1, 1, 180), weights(20), gradients=False, threads=threads
+    )
+
+
+@THREADS
 @pytest.mark.parametrize("count_include_pad", [True, False])
 def test_pools_in_bands_count_the_edges_of_the_whole_image(count_include_pad, threads):
     options = {"padding": 1, "ceil_mode": True, "count_include_pad": count_include_pad}

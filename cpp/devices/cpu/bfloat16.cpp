@@ -20,7 +20,7 @@ class Bfloat16 final : public Algorithm {
     scratch = {pixels * channels_ / 2, direct_->scratch.per_thread};
   }
 
-  void pack(const Workers& workers, Weights weights, float* packed) const override {
+  bool pack(const Workers& workers, Weights weights, float* packed) const override {
     const int64_t outputs = problem_.groups * problem_.outputs, count = problem_.weights.output;
     const auto memory = allocate(outputs * count / 2 * sizeof(float));
     const Rows pairs{static_cast<float*>(memory.get()), count / 2};
@@ -32,7 +32,7 @@ class Bfloat16 final : public Algorithm {
       kernels_[rounding.function](rounding, row.data(), nullptr, nullptr, row.data(), count);
       kernels_.narrow(ChannelFormat::bfloat16, row.data(), pairs[output], count);
     }
-    direct_->pack(workers, {pairs.data, nullptr}, packed);
+    return direct_->pack(workers, {pairs.data, nullptr}, packed);
   }
 
   bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {

@@ -4,7 +4,7 @@
 
 #include "core/brief_lock.h"
 #include "core/memory.h"
-#include "devices/cpu/correlation.h"
+#include "devices/cpu/costs.h"
 
 namespace mpsnn::cpu {
 namespace {
@@ -89,10 +89,41 @@ struct UnplannedWorkers : Workers {
   std::shared_ptr<void> memory;
 };
 
-std::shared_ptr<void> pack_now(const Algorithm& algorithm, const Workers& workers, Weights weights) {
-  const auto packed = allocate(algorithm.packed_floats * sizeof(float));
-  algorithm.pack(workers, weights, static_cast<float*>(packed.get()));
-  return packed;
+/// Null if the algorithm refuses the weights.
+std::shared_ptr<void> pack_now(const Algorithm& algorithm, const Workers& workers, Weights weights, Slabs& slabs) {
+  const auto packed = slabs.take(algorithm.packed_floats * sizeof(float));
+  return algorithm.pack(workers, weights, static_cast<float*>(packed.get())) ? packed : nullptr;
+}
+
+std::shared_ptr<void> pack_constants(const Algorithm& algorithm, const Correlation& problem, const Target& target,
+                                     const ValueInfo& weights, const ValueInfo* scale) {
+  uint64_t key = mix(mix(weights.version, scale ? scale->version : 0),
+                     std::hash<std::string>()(algorithm.name + target.kernels->name));
+
+  const auto& steps = problem.weights;
+  for (const int64_t number :
+       {problem.window.rows.stride, problem.groups, problem.inputs, problem.outputs, problem.window.rows.taps,
+        problem.window.columns.taps, steps.offset, steps.output, steps.row, steps.column, steps.input}) {
+    key = mix(key, number);
+  }
+  return shared_packing(key, [&] {
+    return pack_now(algorithm, UnplannedWorkers(algorithm, target.threads),
+                    {weights.constant.floats().data(), scale ? scale->constant.floats().data() : nullptr},
+                    *target.slabs);
+  });
+}
+
+/// `may_refuse` admits the algorithms that look at the weights, and do not take all.
+std::unique_ptr<Algorithm> choose_algorithm(const Correlation& problem, const Target& target, bool is_fixed,
+                                            bool is_bfloat16, bool may_refuse) {
+  if (problem.is_depthwise()) return make_depthwise(problem, target);
+  if (!target.optimize) return make_direct(problem, target, !is_fixed);
+  if (auto paired = is_bfloat16 ? make_bfloat16(problem, target) : nullptr) return paired;
+  if (auto sparse = may_refuse ? make_sparse(problem, target) : nullptr) return sparse;
+  if (auto merged = make_merged_groups(problem, target)) return merged;
+  const Method method = choose_method(problem, *target.kernels, !is_fixed, may_refuse);
+  if (method.transform) return make_winograd(problem, target, *method.transform, !is_fixed, method.crosses);
+  return method.crosses ? make_crossed(problem, target) : make_direct(problem, target, !is_fixed);
 }
 
 class ConvolutionOperator final : public Operator {
@@ -104,35 +135,20 @@ class ConvolutionOperator final : public Operator {
     operands_ = op.operands<size_t>(positions);
     const ValueInfo &weights = job.input(1), *scale = operands_.scale ? &job.input(*operands_.scale) : nullptr;
     const bool is_fixed = weights.constant && (!scale || scale->constant);
-
-    const bool is_bfloat16 =
-        job.input().format == ChannelFormat::bfloat16 && job.output().format == ChannelFormat::bfloat16;
-
+    const bool is_bfloat16 = job.input().format == ChannelFormat::bfloat16 &&
+                             job.output().format == ChannelFormat::bfloat16 && is_fixed && !op.transposed;
     rounds = true;
     for (const Correlation& problem : correlations(op, job.input().shape, weights.shape)) {
-      std::unique_ptr<Algorithm> chosen =
-          job.optimize && is_bfloat16 && is_fixed && !op.transposed ? make_bfloat16(problem, job) : nullptr;
-      if (!chosen && job.optimize) chosen = make_winograd(problem, job, !is_fixed);
-      if (!chosen)
-        chosen = problem.is_depthwise() ? make_depthwise(problem, job) : make_direct(problem, job, !is_fixed);
-      algorithm = chosen->name;
-      scratch.cover({is_fixed || chosen->packs_as_it_runs ? chosen->scratch.shared : chosen->packed_floats,
-                     chosen->scratch.per_thread});
-      Phase& phase = phases_.emplace_back(problem, std::move(chosen), nullptr);
-      if (!is_fixed) continue;
-
-      uint64_t key = mix(mix(weights.version, scale ? scale->version : 0),
-                         std::hash<std::string>()(algorithm + job.kernels->name));
-      const auto& steps = problem.weights;
-      for (const int64_t number :
-           {problem.window.rows.stride, problem.groups, problem.inputs, problem.outputs, problem.window.rows.taps,
-            problem.window.columns.taps, steps.offset, steps.output, steps.row, steps.column, steps.input}) {
-        key = mix(key, number);
+      Phase& phase = phases_.emplace_back(problem, nullptr, nullptr);
+      for (const bool may_refuse : {is_fixed, false}) {
+        phase.algorithm = choose_algorithm(problem, job, is_fixed, is_bfloat16, may_refuse);
+        if (is_fixed) phase.packed = pack_constants(*phase.algorithm, problem, job, weights, scale);
+        if (phase.packed || !is_fixed) break;
       }
-      phase.packed = shared_packing(key, [&] {
-        return pack_now(*phase.algorithm, UnplannedWorkers(*phase.algorithm, job.threads),
-                        {weights.constant.floats().data(), scale ? scale->constant.floats().data() : nullptr});
-      });
+      const Algorithm& chosen = *phase.algorithm;
+      algorithm = chosen.name;
+      scratch.cover({is_fixed || chosen.packs_as_it_runs ? chosen.scratch.shared : chosen.packed_floats,
+                     chosen.scratch.per_thread});
     }
   }
 
@@ -164,7 +180,8 @@ class ConvolutionOperator final : public Operator {
   void run_directly(const Correlation& problem, Rows source, Weights weights, const Destination& destination) const {
     const auto direct = make_direct(problem, target_);
     const UnplannedWorkers workers(*direct, target_.threads);
-    const auto packed = pack_now(*direct, workers, weights);
+    Slabs slabs;
+    const auto packed = pack_now(*direct, workers, weights, slabs);
     weights.packed = static_cast<float*>(packed.get());
     direct->run(workers, source, weights, destination);
   }

@@ -33,6 +33,11 @@ struct Correlation {
     const bool is_inside = row >= 0 && row < window.rows.source && column >= 0 && column < window.columns.source;
     return is_inside ? source[(image * window.rows.source + row) * window.columns.source + column] : zeros;
   }
+  /// Whether result i is destination pixel i.
+  bool is_dense() const {
+    return results.offset == 0 && results.column == 1 && results.row == window.columns.result &&
+           results.image == results.row * window.rows.result;
+  }
   /// The part of it that one tap's weights make.
   Correlation single_tap(int64_t row, int64_t column) const {
     Correlation tap = *this;
@@ -56,6 +61,10 @@ struct Panels {
         count(ceil_divide(channels, width)),
         lanes(kernels.lanes) {}
 
+  /// Panels that are all padded to this width.
+  Panels(int64_t channels, int64_t width)
+      : channels(channels), width(width), count(ceil_divide(channels, width)), lanes(width) {}
+
   int64_t start(int64_t panel) const { return panel * width; }
   int64_t size(int64_t panel) const { return std::min(width, channels - start(panel)); }
   int64_t padded_size(int64_t panel) const { return round_up(size(panel), lanes); }
@@ -75,7 +84,8 @@ class Algorithm {
  public:
   virtual ~Algorithm() = default;
 
-  virtual void pack(const Workers& workers, Weights weights, float* packed) const = 0;
+  /// Returns false if the algorithm would lose precision with these weights.
+  virtual bool pack(const Workers& workers, Weights weights, float* packed) const = 0;
   /// Returns false if it met a value that is not finite and may have spread it too far.
   virtual bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const = 0;
 
@@ -88,9 +98,16 @@ class Algorithm {
 
 // `repacks` says that the weights change from run to run.
 std::unique_ptr<Algorithm> make_direct(const Correlation& problem, const Target& target, bool repacks = false);
+/// For one group and fixed weights.
+std::unique_ptr<Algorithm> make_crossed(const Correlation& problem, const Target& target);
 std::unique_ptr<Algorithm> make_depthwise(const Correlation& problem, const Target& target);
-/// Null if it does not apply, or would be slower.
-std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target, bool repacks);
+std::unique_ptr<Algorithm> make_winograd(const Correlation& problem, const Target& target,
+                                         const WinogradKernels& transform, bool repacks, bool crosses);
+
+/// For fixed weights. Null unless there is one result pixel, and there are many weights.
+std::unique_ptr<Algorithm> make_sparse(const Correlation& problem, const Target& target);
+/// Null if the groups are wide enough as they are.
+std::unique_ptr<Algorithm> make_merged_groups(const Correlation& problem, const Target& target);
 
 /// For a source that is already rounded to bfloat16, and fixed OHWI weights. Null if it would not be the fastest.
 std::unique_ptr<Algorithm> make_bfloat16(const Correlation& problem, const Target& target);
@@ -115,10 +132,20 @@ std::unique_ptr<GradientAlgorithm> make_winograd_gradient(const Correlation& pro
 void pack_panel(const Kernels& kernels, const Correlation& problem, Weights weights, int64_t group,
                 const Panels& panels, int64_t panel, int64_t first_input, int64_t count, float* packed);
 
+/// The same destination from one pixel on.
+inline Destination from_pixel(const Destination& destination, int64_t pixel) {
+  return {destination.result.from(pixel), destination.addend.from(pixel), destination.bias, destination.activation};
+}
+
 /// The same destination from one channel on.
 inline Destination from_channel(const Destination& destination, int64_t channel) {
   return {destination.result.from(0, channel), destination.addend.from(0, channel),
           destination.bias ? destination.bias + channel : nullptr, destination.activation};
+}
+
+/// With few channels, the direct algorithm takes a row of taps as one run of terms, so that its inner loop is long.
+inline bool joins_taps(const Correlation& problem) {
+  return problem.groups == 1 && problem.window.columns.dilation == 1 && problem.inputs < 32;
 }
 
 /// Whether a layer's images are too large for its threads' L2 caches.

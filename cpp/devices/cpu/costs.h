@@ -7,8 +7,16 @@
 
 namespace mpsnn::cpu {
 
-// The fastest Winograd transform, or null if the direct algorithm is about as fast.
-const WinogradKernels* choose_transform(const Correlation& problem, const Kernels& kernels, bool repacks);
+struct Method {
+  /// Null for the direct algorithm.
+  const WinogradKernels* transform;
+  /// Whether its products are crossed.
+  bool crosses;
+  double cycles;
+};
+
+// Each takes Winograd only where it is clearly faster. Only weights that stay the same may be crossed.
+Method choose_method(const Correlation& problem, const Kernels& kernels, bool repacks, bool may_cross);
 const WinogradKernels* choose_gradient_transform(const Correlation& problem, const Kernels& kernels);
 
 // Roughly what the direct algorithm, and the best float32 one, take on one core with their weights already packed.

@@ -53,37 +53,74 @@ class Strips {
   int64_t lines_per_row_, pixel_step_, span_;
 };
 
+/// Walks the results of a depthwise convolution in bands, where there is a kernel for its window.
+class Bands {
+ public:
+  Bands(const Correlation& problem, const Kernels& kernels) : problem_(problem), zeros_(problem.groups) {
+    for (const BandKernels& square : kernels.bands) {
+      const auto fits = [&](const WindowAxis& axis) {
+        return axis.taps == square.taps && axis.stride == square.stride && axis.dilation == 1;
+      };
+      if (fits(problem.window.rows) && fits(problem.window.columns) && problem.is_dense()) kernel = &square;
+    }
+  }
+
+  const BandKernels* kernel = nullptr;
+
+  void run(Rows source, int64_t first_row, int64_t end_row, Rows weights, const Destination& destination) const {
+    const auto& [rows, columns] = problem_.window;
+    for (int64_t line = first_row, height = 0; line < end_row; line += height) {
+      const int64_t image = line / rows.result, row = line % rows.result;
+      height = Split::at_most(std::min(end_row - line, rows.result - row), Band::max_height).longest();
+      Rows lines[Band::max_lines];
+      for (int64_t index = 0; index < (height - 1) * rows.stride + rows.taps; ++index) {
+        const int64_t y = rows.position(row, index);
+        lines[index] = y >= 0 && y < rows.source ? source.from((image * rows.source + y) * columns.source)
+                                                 : Rows{const_cast<float*>(zeros_.data()), 0};
+      }
+      kernel->forward[height - 1]({lines, problem_.groups, columns.source, -columns.before, columns.result}, weights,
+                                  from_pixel(destination, line * columns.result));
+    }
+  }
+
+ private:
+  Correlation problem_;
+  std::vector<float> zeros_;
+};
+
 class Depthwise final : public Algorithm {
  public:
   Depthwise(const Correlation& problem, const Target& target)
       : kernels_(*target.kernels),
         problem_(problem),
         strips_(problem, kernels_),
+        bands_(problem, kernels_),
         pitch_(aligned(problem.groups)),
         tasks_(Split::among(target.threads, strips_.rows(),
                             elements_per_task / (problem.window.columns.result * pitch_))) {
+    // Bands gain from their height, so each thread takes at least a full one.
+    const int64_t band_tasks = ceil_divide(strips_.rows(), target.threads * Band::max_height) * target.threads;
+    if (bands_.kernel) tasks_.count = std::min(tasks_.count, band_tasks);
     name = "depthwise";
     packed_floats = problem.window.taps() * pitch_;
     scratch.per_thread = strips_.table_floats();
   }
 
-  void pack(const Workers&, Weights weights, float* packed) const override {
+  bool pack(const Workers&, Weights weights, float* packed) const override {
     // The groups take the place of one panel's output channels.
     Correlation as_panel = problem_;
     as_panel.weights.output = problem_.weights.group;
-    Panels all(problem_.groups, kernels_);
-    all.width = all.lanes = pitch_;
-    pack_panel(kernels_, as_panel, weights, 0, all, 0, 0, 1, packed);
+    pack_panel(kernels_, as_panel, weights, 0, Panels(problem_.groups, pitch_), 0, 0, 1, packed);
+    return true;
   }
 
   bool run(const Workers& workers, Rows source, Weights weights, const Destination& destination) const override {
     const Rows taps{const_cast<float*>(weights.packed), pitch_};
     workers.for_each(tasks_.count, [&](int64_t task, float* memory) {
+      if (bands_.kernel) return bands_.run(source, tasks_.start(task), tasks_.start(task + 1), taps, destination);
       strips_.for_each(source, tasks_.start(task), tasks_.start(task + 1), memory,
                        [&](const Strip& strip, int64_t tap, int64_t image, int64_t row, int64_t column, int64_t count) {
-                         const int64_t pixel = problem_.result_pixel(image, row, column);
-                         const Destination own{destination.result.from(pixel), destination.addend.from(pixel),
-                                               destination.bias, destination.activation};
+                         const Destination own = from_pixel(destination, problem_.result_pixel(image, row, column));
                          strips_.kernel->forward(strip, taps.from(tap), own, count, problem_.results.column);
                        });
     });
@@ -94,6 +131,7 @@ class Depthwise final : public Algorithm {
   const Kernels& kernels_;
   Correlation problem_;
   Strips strips_;
+  Bands bands_;
   int64_t pitch_;
   Split tasks_;
 };

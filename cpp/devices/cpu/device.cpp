@@ -145,8 +145,11 @@ class CpuDevice final : public Device {
       require_memory(static_cast<double>(value.shape.elements()) * sizeof(float));
     program = decompose(std::move(program),
                         [&](const Program&, const Step& step) { return target_.optimize && step.op.as<Softmax>(); });
-    return std::make_unique<CpuExecutable>(target_.optimize ? optimized(program) : fuse_elementwise(program, false),
-                                           target_, workspaces_);
+    Slabs slabs;
+    Target target = target_;
+    target.slabs = &slabs;
+    return std::make_unique<CpuExecutable>(target.optimize ? optimized(program) : fuse_elementwise(program, false),
+                                           target, workspaces_);
   }
 
   Tensor allocate_result(const Shape& shape, ChannelFormat format, std::span<const Tensor>) override {
@@ -158,7 +161,7 @@ class CpuDevice final : public Device {
     Program program = fuse_convolutions(rewrite_for_cpu(primitives, target_), [](const Formula&) { return true; });
     program = fuse_elementwise(program, true);
     program = recompute_for_backward(program, target_);
-    program = tile_batches(program, target_);
+    program = tile_channels(tile_batches(program, target_), target_);
     return tile_rows(program, target_);
   }
 

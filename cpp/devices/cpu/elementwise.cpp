@@ -84,8 +84,13 @@ class ElementwiseOperator final : public Operator {
   /// The grid of blocks splits into the axes that results keep and those that they reduce. A unit of work is one
   /// kept position with one part of the reduced positions.
   void cut_into_blocks(int threads) {
-    width_ = std::min(nest_.columns(), aligned(Split::at_most(nest_.columns(), block_floats).longest()));
-    height_ = std::clamp<int64_t>(block_floats / width_, 1, nest_.rows());
+    // One instruction over whole runs keeps nothing in L1, and a bare reduction only its totals.
+    const auto is_run = [](const Shape& strides) { return strides[-1] == 1; };
+    const bool streams =
+        op_.instructions.size() == 1 && reductions_.empty() && std::ranges::all_of(nest_.strides, is_run);
+    const int64_t most = streams ? elements_per_task : op_.instructions.empty() ? 4 * block_floats : block_floats;
+    width_ = std::min(nest_.columns(), aligned(Split::at_most(nest_.columns(), most).longest()));
+    height_ = std::clamp<int64_t>(most / width_, 1, nest_.rows());
     if (width_ < nest_.columns()) height_ = 1;
     // Whole cache lines in each block keep the next one aligned.
     if (height_ > 16 && height_ < nest_.rows()) height_ -= height_ % 16;
@@ -188,6 +193,8 @@ class ElementwiseOperator final : public Operator {
     void reduce(const Shape& kept, int64_t part) {
       const int64_t count = self_.parts_.size(part);
       Shape reduced = position_in(self_.reduced_grid_, self_.parts_.start(part));
+      // One block whose rows are each reduced needs no totals.
+      const bool is_whole = count == 1 && self_.reduced_strides()[-2] != 0;
       int64_t rows = 0, columns = 0;
       for (int64_t done = 0; done < count; ++done, advance(reduced, self_.reduced_grid_)) {
         Shape position = kept;
@@ -195,7 +202,7 @@ class ElementwiseOperator final : public Operator {
         compute(position);
         rows = std::max(rows, rows_);
         columns = std::max(columns, columns_);
-        for (size_t index = 0; index < self_.reductions_.size(); ++index) {
+        for (size_t index = 0; index < self_.reductions_.size() && !is_whole; ++index) {
           const auto& [source, combine] = self_.op_.results[self_.reductions_[index]];
           float *const recent = total(index, 0), *const earlier = total(index, 1);
           gather_into(recent, registers_[source], rows_ * columns_, *combine, done % terms_per_level == 0);
@@ -207,7 +214,8 @@ class ElementwiseOperator final : public Operator {
       for (size_t index = 0; index < self_.reductions_.size(); ++index) {
         float* const result =
             self_.parts_.count > 1 ? self_.partial(frame_, index, part) : frame_.output(self_.reductions_[index]).data;
-        fold(total(index, count > terms_per_level), rows, columns, *self_.op_.results[self_.reductions_[index]].combine,
+        const auto& [source, combine] = self_.op_.results[self_.reductions_[index]];
+        fold(is_whole ? registers_[source] : total(index, count > terms_per_level), rows, columns, *combine,
              result + dot(corner_, self_.reduced_strides()));
       }
     }

@@ -46,6 +46,11 @@ struct Destination {
   Rows result, addend;
   const float* bias = nullptr;
   const Activation* activation = nullptr;
+
+  /// For one part of a long sum. Each part adds to the results of those before it.
+  [[gnu::always_inline]] Destination for_part(bool is_first, bool is_last) const {
+    return {result, is_first ? addend : result, is_first ? bias : nullptr, is_last ? activation : nullptr};
+  }
 };
 
 /// Memory to fetch into L2 ahead of its use. It may run past the end of an array, since a prefetch cannot fault.
@@ -59,8 +64,8 @@ struct Product {
   int64_t rows = 0, columns = 0;
   /// The sum runs over `segments` runs of `depth` terms.
   int64_t segments = 1, depth = 0;
-  /// Term k of row i is `left[i * left_pitch + k * left_step]`, unless there is a table. Then the run of segment s
-  /// starts at `left_table[s * rows + i] + left_offset`.
+  /// The run of segment s in row i starts `left_offset` past `left_table[s * rows + i]`, or without a table, past
+  /// `left + i * left_pitch`. Its terms are `left_step` apart.
   const float* left = nullptr;
   int64_t left_pitch = 0, left_step = 1;
   const float* const* left_table = nullptr;
@@ -72,6 +77,68 @@ struct Product {
   const int64_t* destination_rows = nullptr;
   /// Fetched bit by bit while the product computes: the next weights, and pixels that a later stage will touch.
   Upcoming weights = {}, pixels = {};
+  /// Whether a crossed product also fetches the results of the next panel.
+  bool fetches_results = false;
+
+  /// The same with only some of the terms on the left.
+  [[gnu::always_inline]] Product terms(int64_t first_segment, int64_t segment_count, int64_t first,
+                                       int64_t count) const {
+    Product part = *this;
+    part.segments = segment_count;
+    part.depth = count;
+    part.left_offset += first;
+    if (left_table) part.left_table += first_segment * rows;
+    return part;
+  }
+};
+
+/// A term of a single row that is not zero.
+struct SparseTerm {
+  /// The width of the panels that such terms are multiplied with.
+  static constexpr int vectors = 8;
+
+  float value;
+  int32_t index;
+};
+
+/// The right-hand side of crossed products, which kernels/crossed.cpp explains. It holds a scale for each term, and
+/// then panels. A panel holds a row of its columns' scales, a row of their offsets, and a row for each term.
+struct CrossedMatrix {
+  /// The columns of a panel, and the terms that lie together on the left.
+  static constexpr int64_t width = 32, chunk = 48;
+
+  int64_t segments, depth, columns;
+
+  // clang-format off
+  [[gnu::always_inline]] int64_t padded_depth() const { return (depth + 2) / 3 * 3; }
+  [[gnu::always_inline]] int64_t terms() const { return segments * padded_depth(); }
+  [[gnu::always_inline]] int64_t chunks_per_segment() const { return (depth + chunk - 1) / chunk; }
+  [[gnu::always_inline]] int64_t chunks() const { return segments * chunks_per_segment(); }
+  [[gnu::always_inline]] int64_t panels() const { return (columns + width - 1) / width; }
+  [[gnu::always_inline]] int64_t panel_floats() const { return (2 + terms()) * width; }
+  [[gnu::always_inline]] int64_t panel_start(int64_t panel) const { return chunks() * chunk + panel * panel_floats(); }
+  [[gnu::always_inline]] int64_t floats() const { return panel_start(panels()); }
+  // clang-format on
+  [[gnu::always_inline]] int64_t terms_start(int64_t panel, int64_t segment) const {
+    return panel_start(panel) + (2 + segment * padded_depth()) * width;
+  }
+
+  /// A prepared left-hand side holds each row's scale and offset, and then its terms as [chunk][row][term].
+  [[gnu::always_inline]] static int64_t rows_start(int64_t rows) { return (2 * rows + 15) / 16 * 16; }
+  [[gnu::always_inline]] int64_t prepared_floats(int64_t rows) const {
+    return rows_start(rows) + chunks() * rows * chunk;
+  }
+};
+
+/// All null on a CPU where crossing gains nothing.
+struct CrossedKernels {
+  /// Completes a matrix whose terms hold plain weights. Returns false if too many of them are next to nothing, where
+  /// a large value on the left could spoil results that hardly depend on it. `scratch` has a float for each term.
+  bool (*balance)(const CrossedMatrix& matrix, float* packed, float* scratch);
+  /// Copies a product's left-hand side. Returns false if a row is too large or too small to cross, or not finite.
+  bool (*prepare)(const CrossedMatrix& matrix, const float* packed, const Product& product, float* prepared);
+  /// `left` is what was prepared, and `right` a panel. Without `crosses` it takes plain products, slowly.
+  void (*multiply)(const Product& product, bool crosses);
 };
 
 /// The one-dimensional Winograd algorithm F(outputs, taps), applied along both axes.
@@ -111,6 +178,23 @@ struct DepthwiseKernels {
   void (*weight_gradient)(const Strip& strip, Rows gradient, int64_t count, Rows weights);
 };
 
+/// A few whole rows of the results of a depthwise convolution with a square window.
+struct Band {
+  static constexpr int max_height = 4, max_lines = 11;
+
+  /// The source rows under it. One outside the image is a run of zeros, with a pitch of 0.
+  const Rows* lines;
+  int64_t channels;
+  /// The source's width, the column at which the first window starts, and the results in a row.
+  int64_t columns, first_column, results;
+};
+
+struct BandKernels {
+  int taps, stride;
+  /// For each height, from 1. `weights` has a row of whole vectors for each tap.
+  void (*forward[Band::max_height])(const Band& band, Rows weights, const Destination& destination);
+};
+
 /// One axis of a Resample, or of a pool.
 struct SparseAxis {
   const int64_t *starts, *indices;
@@ -127,9 +211,13 @@ struct Kernels {
   void (*multiply)(const Product& product);
   /// The same where each element of both sides is two bfloat16 terms. Null if the CPU has no such instruction.
   void (*multiply_pairs)(const Product& product);
-  WinogradKernels winograd[6];
+  /// Writes one row of sums, as wide as the panel.
+  void (*multiply_sparse)(const SparseTerm* terms, int64_t count, const float* panel, float* sums);
+  CrossedKernels crossed;
+  WinogradKernels winograd[8];
   /// The last has one tap in each line, and so serves any window.
   DepthwiseKernels depthwise[7];
+  BandKernels bands[4];
 
   using MapKernel = void (*)(const Formula& formula, const float* x, const float* y, const float* z, float* result,
                              int64_t count);

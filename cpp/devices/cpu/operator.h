@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "core/memory.h"
 #include "devices/cpu/kernels.h"
 #include "devices/cpu/thread_pool.h"
 #include "mpsnn/graph.h"
@@ -17,6 +18,8 @@ struct Target {
   const Kernels* kernels;
   int threads;
   bool optimize;
+  /// For packed weights. It lasts only while the program is compiled.
+  Slabs* slabs = nullptr;
 };
 
 /// The floats of working memory that a step needs: for itself, and for each of its threads.

@@ -19,7 +19,9 @@ bool body_takes_pitch(const Tiled::Plan& plan, const Step& step, ValueId value) 
     if (step.inputs[index] == value) inner.push_back(body.inputs[index]);
   }
   for (size_t index = 0; index < step.outputs.size(); ++index) {
-    if (step.outputs[index] == value) inner.push_back(body.outputs[index]);
+    if (step.outputs[index] != value) continue;
+    if (plan.is_summed[index]) return false;
+    inner.push_back(body.outputs[index]);
   }
   return std::ranges::all_of(body.steps, [&](const Step& part) {
     return std::ranges::all_of(inner, [&](ValueId own) {

@@ -151,7 +151,7 @@ class Run {
     Split tiles = Split::at_most(images_, tile_floats / largest);
     tiles.count = std::min(round_up(std::max<int64_t>(tiles.count, 2), target_.threads), images_);
 
-    Tiled::Plan plan{body(images_, inputs, outputs), {}, {}, {}, false};
+    Tiled::Plan plan{body(images_, inputs, outputs), {}, {}, {}, true};
     for (int64_t tile = 0; tile < tiles.count; ++tile) {
       if (tile == 0 || tiles.size(tile) != tiles.size(tile - 1))
         plan.bodies.push_back(body(tiles.size(tile), inputs, outputs));

@@ -11,7 +11,7 @@ constexpr size_t max_chain = 4;
 constexpr double cycles_per_spilled_float = 0.3;
 constexpr double cycles_per_band_step = 1500;
 
-struct Band {
+struct RowRange {
   int64_t first, count;
 };
 
@@ -65,7 +65,7 @@ class Chain {
     }
     Choice choice;
     for (int64_t rows = 1; rows <= height / 2; ++rows) {
-      const std::vector<Band> bands = needs({(height - rows) / 2, rows});
+      const std::vector<RowRange> bands = needs({(height - rows) / 2, rows});
       const auto floats = [&](size_t index) {
         return shape(steps[index]->outputs[0]).with(1, bands[index + 1].count).elements();
       };
@@ -88,13 +88,13 @@ class Chain {
     const int64_t height = shape(result())[1];
     std::vector<ValueId> inputs;
     std::vector<int64_t> first_pixels;
-    Tiled::Plan plan{body({0, height}, inputs, first_pixels), {}, {}, {false}, true};
+    Tiled::Plan plan{body({0, height}, inputs, first_pixels), {}, {}, {false}, false};
     // Bands that meet the image's edges in the same way share a body.
     std::map<std::vector<int64_t>, size_t> bodies;
     for (int64_t first = 0; first < height; first += rows) {
-      const Band band{first, std::min(rows, height - first)};
+      const RowRange band{first, std::min(rows, height - first)};
       std::vector<int64_t> key;
-      const std::vector<Band> bands = needs(band);
+      const std::vector<RowRange> bands = needs(band);
       for (size_t index = 0; index < steps.size(); ++index) {
         const Window* window = window_of(*steps[index]);
         key.insert(key.end(), {bands[index].count, bands[index + 1].count,
@@ -115,10 +115,10 @@ class Chain {
   ValueId result() const { return steps.back()->outputs[0]; }
 
   /// The rows that a band of the result needs: of the first step's source, then of each step's result.
-  std::vector<Band> needs(Band band) const {
-    std::vector<Band> bands(steps.size() + 1, band);
+  std::vector<RowRange> needs(RowRange band) const {
+    std::vector<RowRange> bands(steps.size() + 1, band);
     for (size_t index = steps.size(); index-- > 0;) {
-      const Band own = bands[index] = bands[index + 1];
+      const RowRange own = bands[index] = bands[index + 1];
       const Window* window = window_of(*steps[index]);
       if (!window) continue;
       const WindowAxis& rows = window->rows;
@@ -129,7 +129,7 @@ class Chain {
     return bands;
   }
 
-  double cycles(const std::vector<Band>& bands) const {
+  double cycles(const std::vector<RowRange>& bands) const {
     double total = 0;
     for (size_t index = 0; index < steps.size(); ++index) {
       const Step& step = *steps[index];
@@ -150,16 +150,16 @@ class Chain {
   }
 
   /// Also lists the values that the body reads, and where in them and in the result the band starts.
-  std::shared_ptr<const Program> body(Band band, std::vector<ValueId>& inputs,
+  std::shared_ptr<const Program> body(RowRange band, std::vector<ValueId>& inputs,
                                       std::vector<int64_t>& first_pixels) const {
-    const std::vector<Band> bands = needs(band);
+    const std::vector<RowRange> bands = needs(band);
     inputs.clear();
     first_pixels.clear();
     Builder builder;
     Value previous;
     for (size_t index = 0; index < steps.size(); ++index) {
       const Step& step = *steps[index];
-      const Band source = bands[index], own = bands[index + 1];
+      const RowRange source = bands[index], own = bands[index + 1];
       std::vector<Value> operands;
       for (const ValueId input : step.inputs) {
         const ValueInfo& info = program_.values[input];
@@ -167,7 +167,7 @@ class Chain {
           operands.push_back(info.constant ? builder.constant(info.constant, info.version) : previous);
           continue;
         }
-        const Band part = operands.empty() ? source : own;
+        const RowRange part = operands.empty() ? source : own;
         operands.push_back(builder.input(has_rows(input) ? info.shape.with(-3, part.count) : info.shape, info.format));
         inputs.push_back(input);
         first_pixels.push_back(has_rows(input) ? part.first * info.shape[-2] : 0);

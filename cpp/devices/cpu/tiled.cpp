@@ -12,7 +12,7 @@ class TiledOperator final : public Operator {
     // A thread takes whole tiles if that leaves little idle time. Otherwise all threads share each tile.
     const int64_t count = std::ssize(plan_->tiles);
     is_parallel_ = round_up(count, job.threads) * 8 <= count * 9;
-    const Target inner{job.kernels, is_parallel_ ? 1 : job.threads, job.optimize};
+    const Target inner{job.kernels, is_parallel_ ? 1 : job.threads, job.optimize, job.slabs};
 
     std::vector<int64_t> pitches;
     for (const auto* arguments : {&job.step.inputs, &job.step.outputs}) {
@@ -26,7 +26,7 @@ class TiledOperator final : public Operator {
     int64_t floats = 0;
     for (const auto& body : plan_->bodies) {
       floats = std::max(
-          floats, bodies_.emplace_back(plan_->is_banded ? *body : tile_rows(*body, inner), inner, pitches).floats());
+          floats, bodies_.emplace_back(plan_->is_batched ? tile_rows(*body, inner) : *body, inner, pitches).floats());
     }
     body_start_ = scratch.shared;
     (is_parallel_ ? scratch.per_thread : scratch.shared) += floats;

@@ -16,6 +16,9 @@ Program tile_batches(const Program& program, const Target& target);
 /// Runs a chain of layers a band of rows at a time, where that saves more traffic than the overlap costs.
 Program tile_rows(const Program& program, const Target& target);
 
+/// Gives each thread a share of the wide channels of an inverted bottleneck, where its images fit their caches.
+Program tile_channels(const Program& program, const Target& target);
+
 /// Adds to `rewriter` the Tiled step that stands for `steps`, which reads `inputs` and gives `outputs`.
 void add_tiled(Rewriter& rewriter, Tiled::Plan plan, std::span<const Step* const> steps,
                std::span<const ValueId> inputs, std::span<const ValueId> outputs);

@@ -2,41 +2,31 @@
 
 // What Winograd convolution and its weight gradient share.
 
-#include <array>
-
 #include "core/text.h"
 #include "devices/cpu/correlation.h"
+#include "devices/cpu/lookahead.h"
 
 namespace mpsnn::cpu {
 
-inline constexpr int max_tile_pixels = 64;
+inline constexpr int max_tile_side = 8, max_tile_pixels = max_tile_side * max_tile_side;
 /// The weight gradient works on this many inputs, and twice as many outputs, at a time.
 inline constexpr int64_t gradient_block_channels = 64;
 
-/// Runs of pixels that the transforms will soon touch. They are handed out to the products, which are long enough to
-/// hide the trip to memory that the transforms alone would wait for.
-class Lookahead {
- public:
-  void add(Upcoming run) {
-    if (run.count <= 0 || count_ == std::ssize(runs_)) return;
-    runs_[count_++] = run;
-    left_ += run.count;
-  }
+/// A convolution with a stride, or with more taps than a transform takes, is a sum of convolutions that have neither.
+/// Each such phase takes some of the taps, and counts as further channels of the source.
+struct Phases {
+  int64_t stride, taps, per_axis;
 
-  /// The share of one product, when `products` are still to come.
-  Upcoming next(int64_t products) {
-    if (done_ == count_) return {};
-    Upcoming& run = runs_[done_];
-    const Upcoming share{run.data, ceil_divide(run.count, std::max<int64_t>(run.count * products / left_, 1))};
-    run = {run.data + share.count, run.count - share.count};
-    left_ -= share.count;
-    done_ += run.count == 0;
-    return share;
-  }
+  Phases(const Correlation& problem, const WinogradKernels& transform)
+      : stride(problem.window.rows.stride),
+        taps(transform.taps),
+        per_axis(stride * ceil_divide(problem.window.rows.taps, stride * taps)) {}
 
- private:
-  std::array<Upcoming, 64> runs_;
-  int64_t count_ = 0, done_ = 0, left_ = 0;
+  int64_t count() const { return per_axis * per_axis; }
+  /// The window's tap, along one axis, that a phase's tap is. It may lie past the window's end.
+  int64_t tap(int64_t phase_along_axis, int64_t own_tap) const {
+    return phase_along_axis % stride + (phase_along_axis / stride * taps + own_tap) * stride;
+  }
 };
 
 /// The tiles that cover a correlation's results. With dilation, a tile takes every so many pixels.
@@ -46,6 +36,8 @@ class Tiles {
       : problem_(problem), transform_(transform), outputs_(transform.outputs) {
     down_ = count_along(problem.window.rows);
     across_ = count_along(problem.window.columns);
+    const Phases phases(problem, transform);
+    for (int64_t phase = 0; phase < phases.per_axis; ++phase) first_taps_.push_back(phases.tap(phase, 0));
   }
 
   int64_t count() const { return problem_.images * down_ * across_; }
@@ -62,33 +54,36 @@ class Tiles {
             start(problem_.window.columns, tile % across_)};
   }
 
-  /// Transforms the source under a tile. With a stride, each of its phases is another `channels` of the points.
+  /// Transforms the source under a tile. Each phase is another `channels` of the points.
   void transform_source(int64_t tile, Rows source, int64_t channels, const float* zeros, float* points,
                         int64_t step) const {
     const auto& [rows, columns] = problem_.window;
     const auto [image, row, column] = corner(tile);
     const int side = transform_.points();
     const int64_t stride = rows.stride, top = rows.position(row, 0), left = columns.position(column, 0);
-    const bool is_inside = top >= 0 && left >= 0 && rows.position(row, side * stride - 1) < rows.source &&
-                           columns.position(column, side * stride - 1) < columns.source;
+    const int64_t last_tap = first_taps_.back() + (side - 1) * stride;
+    const bool is_inside = top >= 0 && left >= 0 && rows.position(row, last_tap) < rows.source &&
+                           columns.position(column, last_tap) < columns.source;
     // Neighbouring phases that are contiguous go together, which fills more lanes.
     const int64_t together = is_inside && source.pitch == channels ? stride : 1;
     const int64_t down = stride * rows.dilation, across = stride * columns.dilation;
-    for (int64_t phase = 0; phase < stride * stride; phase += together) {
-      const int64_t first_row = top + phase / stride, first_column = left + phase % stride;
-      const float* pixels[max_tile_pixels];
-      for (int y = 0; y < side; ++y) {
-        const float** const line = pixels + y * side;
+    for (const int64_t row_tap : first_taps_) {
+      for (size_t phase = 0; phase < first_taps_.size(); phase += together, points += together * channels) {
+        const int64_t first_row = rows.position(row, row_tap),
+                      first_column = columns.position(column, first_taps_[phase]);
+        const float* pixels[max_tile_pixels];
         if (is_inside) {
-          const float* const start =
-              source[(image * rows.source + first_row + y * down) * columns.source + first_column];
-          for (int x = 0; x < side; ++x) line[x] = start + x * across * source.pitch;
+          list_grid<const float*>(source[(image * rows.source + first_row) * columns.source + first_column],
+                                  down * columns.source * source.pitch, across * source.pitch, side, pixels);
         } else {
-          for (int x = 0; x < side; ++x)
-            line[x] = problem_.source_pixel(source, image, first_row + y * down, first_column + x * across, zeros);
+          for (int y = 0; y < side; ++y) {
+            for (int x = 0; x < side; ++x)
+              pixels[y * side + x] =
+                  problem_.source_pixel(source, image, first_row + y * down, first_column + x * across, zeros);
+          }
         }
+        transform_.transform_source(pixels, together * channels, points, step);
       }
-      transform_.transform_source(pixels, together * channels, points + phase * channels, step);
     }
   }
 
@@ -117,6 +112,11 @@ class Tiles {
   void result_pixels(int64_t tile, int64_t* pixels) const {
     const auto& [rows, columns] = problem_.window;
     const auto [image, row, column] = corner(tile);
+    if (row + (outputs_ - 1) * rows.dilation < rows.result &&
+        column + (outputs_ - 1) * columns.dilation < columns.result) {
+      return list_grid(problem_.result_pixel(image, row, column), rows.dilation * problem_.results.row,
+                       columns.dilation * problem_.results.column, outputs_, pixels);
+    }
     for (int64_t y = row; y < row + outputs_ * rows.dilation; y += rows.dilation) {
       for (int64_t x = column; x < column + outputs_ * columns.dilation; x += columns.dilation) {
         *pixels++ = y < rows.result && x < columns.result ? problem_.result_pixel(image, y, x) : -1;
@@ -125,6 +125,15 @@ class Tiles {
   }
 
  private:
+  /// Lists a square grid row by row. Every row writes a fixed number of places, which needs no loop.
+  template <class Place>
+  static void list_grid(Place first, int64_t down, int64_t across, int64_t side, Place* places) {
+    for (int64_t y = 0; y < side; ++y, first += down) {
+#pragma GCC unroll 8
+      for (int64_t x = 0; x < max_tile_side; ++x) places[y * side + x] = first + x * across;
+    }
+  }
+
   int64_t count_along(const WindowAxis& axis) const {
     return axis.dilation * ceil_divide(axis.result, axis.dilation * outputs_);
   }
@@ -132,10 +141,9 @@ class Tiles {
   Correlation problem_;
   const WinogradKernels& transform_;
   int64_t outputs_, down_, across_;
+  /// For each phase along an axis.
+  std::vector<int64_t> first_taps_;
 };
-
-/// A convolution with a stride is one without, over this many times the channels and with fewer taps.
-inline int64_t phases(const Correlation& problem) { return problem.window.rows.stride * problem.window.columns.stride; }
 
 /// The floats from one point's matrix to the next. An odd number of cache lines spreads them over all the sets.
 inline int64_t point_step(int64_t floats) { return aligned(floats) | 16; }

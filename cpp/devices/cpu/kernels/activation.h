@@ -14,7 +14,10 @@ MPSNN_INLINE void rectify(Vector (&values)[Count], const Activation* activation)
     for (Vector& value : values) value = xsimd::select(value < zero, value * slope, value);
   }
   MPSNN_UNROLL
-  for (Vector& value : values) value = at_most(at_least(value, least), most);
+  for (Vector& value : values) value = at_least(value, least);
+  if (activation->most == __builtin_inff()) return;
+  MPSNN_UNROLL
+  for (Vector& value : values) value = at_most(value, most);
 }
 
 MPSNN_INLINE bool needs_second_pass(const Activation* activation) {

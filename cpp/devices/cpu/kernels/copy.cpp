@@ -31,6 +31,29 @@ void transpose(Rows source, Rows result, int64_t height, int64_t width) {
   });
 }
 
+/// Between `Count` planes and dense pixels of that many channels. The compiler finds the shuffles.
+template <int Count, bool ToPixels>
+void interleave_planes(Rows planes, float* __restrict pixels, int64_t count) {
+  float* __restrict const first = planes.data;
+  for (int64_t pixel = 0; pixel < count; ++pixel) {
+    MPSNN_UNROLL
+    for (int plane = 0; plane < Count; ++plane) {
+      float &planar = first[plane * planes.pitch + pixel], &interleaved = pixels[pixel * Count + plane];
+      ToPixels ? interleaved = planar : planar = interleaved;
+    }
+  }
+}
+
+/// Returns false if there are too many planes, and a general transposition is better.
+template <bool ToPixels>
+bool interleave_few_planes(Rows planes, int64_t plane_count, Rows pixels, int64_t pixel_count) {
+  static constexpr decltype(&interleave_planes<2, ToPixels>) by_count[] = {
+      interleave_planes<2, ToPixels>, interleave_planes<3, ToPixels>, interleave_planes<4, ToPixels>};
+  if (plane_count < 2 || plane_count > 4 || pixels.pitch != plane_count) return false;
+  by_count[plane_count - 2](planes, pixels.data, pixel_count);
+  return true;
+}
+
 void copy(Strided source, Strided result, int64_t rows, int64_t columns) {
   const Rows from{source.data, source.row_step}, to{result.data, result.row_step};
   if (result.column_step == 1 && source.column_step == 1) {
@@ -45,7 +68,11 @@ void copy(Strided source, Strided result, int64_t rows, int64_t columns) {
                       [&](int64_t column, auto access) MPSNN_LAMBDA { access.store(to[row] + column, value); });
     }
   } else if (result.column_step == 1 && source.row_step == 1 && rows > 1) {
-    transpose({source.data, source.column_step}, to, columns, rows);
+    const Rows by_column{source.data, source.column_step};
+    if (interleave_few_planes<true>(by_column, columns, to, rows) ||
+        interleave_few_planes<false>(to, rows, by_column, columns))
+      return;
+    transpose(by_column, to, columns, rows);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; ++column)

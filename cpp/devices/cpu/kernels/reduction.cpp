@@ -6,9 +6,9 @@ namespace {
 
 constexpr float infinity = __builtin_inff();
 
-/// Combines `term(vector)` over a row. A sum goes block by block, so that a long row keeps its precision.
+/// Combines `term(vector)` over a row, lane by lane. A sum goes block by block, so that a long row keeps its precision.
 template <Function F, class Term>
-MPSNN_INLINE float reduce_row(const float* row, int64_t count, const Term& term) {
+MPSNN_INLINE Vector reduce_lanes(const float* row, int64_t count, const Term& term) {
   constexpr int64_t block = 64 * lanes;
   const Vector neutral(F == Function::add ? 0 : F == Function::minimum ? infinity : -infinity);
   Vector total = neutral;
@@ -22,22 +22,34 @@ MPSNN_INLINE float reduce_row(const float* row, int64_t count, const Term& term)
     });
     total = apply<F>(total, part);
   }
-  if constexpr (F == Function::add) return xsimd::reduce_add(total);
-  if (!xsimd::all(total == total)) return __builtin_nanf("");
-  return F == Function::minimum ? xsimd::reduce_min(total) : xsimd::reduce_max(total);
+  return total;
+}
+
+/// Row i's total goes to lane i, for up to a vector of rows. `term(row, vector)` is what is combined.
+template <Function F, class Term>
+MPSNN_INLINE Vector reduce_each(Rows source, int64_t rows, int64_t columns, const Term& term) {
+  Vector totals[lanes] = {};
+  for (int64_t row = 0; row < rows; ++row) {
+    totals[row] = reduce_lanes<F>(source[row], columns, [&](Vector value) MPSNN_LAMBDA { return term(row, value); });
+  }
+  // Each stage halves the vectors, and the lanes that each row has in them.
+  MPSNN_UNROLL
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    MPSNN_UNROLL
+    for (int index = 0; index < half; ++index) {
+      totals[index] = apply<F>(interleave<0>(totals[index], totals[index + half]),
+                               interleave<1>(totals[index], totals[index + half]));
+    }
+  }
+  return totals[0];
 }
 
 template <Function F>
-MPSNN_INLINE float reduce_row(const float* row, int64_t count) {
-  return reduce_row<F>(row, count, [](Vector value) MPSNN_LAMBDA { return value; });
-}
-
-void reduce_rows(Combine combine, Rows source, int64_t rows, int64_t columns, float* result) {
-  for (int64_t row = 0; row < rows; ++row) {
-    result[row] = combine == Combine::sum   ? reduce_row<Function::add>(source[row], columns)
-                  : combine == Combine::min ? reduce_row<Function::minimum>(source[row], columns)
-                                            : reduce_row<Function::maximum>(source[row], columns);
-  }
+void reduce_rows(Rows source, int64_t rows, int64_t columns, float* result) {
+  for_each_part(rows, [&](int64_t first, Part access) MPSNN_LAMBDA {
+    access.store(result + first, reduce_each<F>(source.from(first), smaller(rows - first, lanes), columns,
+                                                [](int64_t, Vector value) MPSNN_LAMBDA { return value; }));
+  });
 }
 
 void softmax(bool logarithm, Rows source, int64_t rows, int64_t columns, Rows result) {
@@ -48,13 +60,13 @@ void softmax(bool logarithm, Rows source, int64_t rows, int64_t columns, Rows re
     const int64_t count = smaller(rows - first, together);
     const Rows from = source.from(first), to = result.from(first);
     float peaks[most], totals[most] = {};
-    for (int64_t row = 0; row < count; ++row) peaks[row] = reduce_row<Function::maximum>(from[row], columns);
+    reduce_rows<Function::maximum>(from, count, columns, peaks);
     for (int64_t row = 0; row < count; ++row) {
       for_each_part(columns, [&](int64_t index, Part access) MPSNN_LAMBDA {
         access.store(to[row] + index, VectorMath::exp(access.load(from[row] + index) - Vector(peaks[row])));
       });
     }
-    for (int64_t row = 0; row < count; ++row) totals[row] = reduce_row<Function::add>(to[row], columns);
+    reduce_rows<Function::add>(to, count, columns, totals);
     for (int64_t row = 0; row < count; row += lanes) {
       store(totals + row, logarithm ? VectorMath::log(load(totals + row)) : Vector(1.0f) / load(totals + row));
     }
@@ -94,18 +106,26 @@ void column_moments(Rows source, int64_t rows, int64_t columns, float* mean, flo
 }
 
 void row_moments(Rows source, int64_t rows, int64_t columns, float* mean, float* squares) {
-  for (int64_t row = 0; row < rows; ++row) {
-    mean[row] = reduce_row<Function::add>(source[row], columns) / static_cast<float>(columns);
-    const Vector centre(mean[row]);
-    squares[row] = reduce_row<Function::add>(
-        source[row], columns, [&](Vector value) MPSNN_LAMBDA { return (value - centre) * (value - centre); });
+  for (int64_t first = 0, together = columns > 256 ? 1 : lanes; first < rows; first += together) {
+    const int64_t count = smaller(rows - first, together);
+    const Part access(count);
+    reduce_rows<Function::add>(source.from(first), count, columns, mean + first);
+    access.store(mean + first, access.load(mean + first) / static_cast<float>(columns));
+    access.store(squares + first, reduce_each<Function::add>(
+                                      source.from(first), count, columns, [&](int64_t row, Vector value) MPSNN_LAMBDA {
+                                        return (value - mean[first + row]) * (value - mean[first + row]);
+                                      }));
   }
 }
 
 }  // namespace
 
 void add_reduction_kernels(Kernels& kernels) {
-  kernels.reduce_rows = reduce_rows;
+  kernels.reduce_rows = [](Combine combine, Rows source, int64_t rows, int64_t columns, float* result) {
+    (combine == Combine::sum   ? reduce_rows<Function::add>
+     : combine == Combine::min ? reduce_rows<Function::minimum>
+                               : reduce_rows<Function::maximum>)(source, rows, columns, result);
+  };
   kernels.softmax = softmax;
   kernels.column_moments = column_moments;
   kernels.row_moments = row_moments;

@@ -137,13 +137,42 @@ MPSNN_INLINE Vector add_pair_products(Vector first, Vector second, Vector sum) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(static_cast<__m512>(first)), "v"(static_cast<__m512>(second)));
   return total;
 }
+
+// These two are assembly so that they stay in order. A compiler that moved them would run out of registers.
+
+/// `(a + b) * (c + d) + sum`
+MPSNN_INLINE Vector add_product_of_sums(__m512 a, __m512 b, __m512 c, __m512 d, __m512 sum) {
+  __m512 first, second;
+  asm volatile("vaddps %3, %4, %1\n vaddps %5, %6, %2\n vfmadd231ps %1, %2, %0"
+               : "+v"(sum), "=&v"(first), "=&v"(second)
+               : "v"(a), "v"(b), "v"(c), "v"(d));
+  return sum;
+}
+MPSNN_INLINE Vector add_product_in_order(__m512 first, __m512 second, __m512 sum) {
+  asm volatile("vfmadd231ps %1, %2, %0" : "+v"(sum) : "v"(first), "v"(second));
+  return sum;
+}
+
+MPSNN_INLINE void prefetch_to_write(const float* address) { asm volatile("prefetchw (%0)" ::"r"(address)); }
+
+/// Lanes 1 to 16 of two vectors that lie end to end.
+MPSNN_INLINE Vector next_lanes(__m512 first, __m512 second) {
+  return _mm512_castsi512_ps(_mm512_alignr_epi32(_mm512_castps_si512(second), _mm512_castps_si512(first), 1));
+}
+/// `chosen` in the lanes whose bits are set, and `rest` in the others.
+template <uint16_t Lanes>
+MPSNN_INLINE Vector pick_lanes(__m512 chosen, __m512 rest) {
+  return _mm512_mask_blend_ps(Lanes, rest, chosen);
+}
 #endif
 
 MPSNN_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
 MPSNN_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // Each file of kernels enters its own in the table.
+void add_band_kernels(Kernels& kernels);
 void add_copy_kernels(Kernels& kernels);
+void add_crossed_kernels(Kernels& kernels);
 void add_depthwise_kernels(Kernels& kernels);
 void add_map_kernels(Kernels& kernels);
 void add_product_kernels(Kernels& kernels);

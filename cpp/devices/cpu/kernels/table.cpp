@@ -10,7 +10,9 @@ const Kernels& kernels() {
     Kernels kernels{};
     kernels.name = MPSNN_NAME_OF(MPSNN_ISA);
     kernels.lanes = lanes;
+    add_band_kernels(kernels);
     add_copy_kernels(kernels);
+    add_crossed_kernels(kernels);
     add_depthwise_kernels(kernels);
     add_map_kernels(kernels);
     add_product_kernels(kernels);

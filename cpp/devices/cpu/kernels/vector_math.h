@@ -22,7 +22,21 @@ struct VectorMath {
   MPSNN_INLINE static Vector log(Vector x) { return keeping_nan(x, xsimd::log(x)); }
   MPSNN_INLINE static Vector log1p(Vector x) { return keeping_nan(x, xsimd::log1p(x)); }
   MPSNN_INLINE static Vector tanh(Vector x) { return keeping_nan(x, xsimd::tanh(x)); }
-  MPSNN_INLINE static Vector erf(Vector x) { return keeping_nan(x, xsimd::erf(x)); }
+
+  /// A minimax rational function, within 4e-7 of the value. It takes half as long as xsimd's two branches.
+  MPSNN_INLINE static Vector erf(Vector x) {
+    constexpr float above[] = {2.05008345e-6f, 2.84883915e-4f, 3.76565817e-3f,
+                               0.0527488503f,  0.190407392f,   1.12837915f};
+    constexpr float below[] = {3.80917379e-5f, 1.16254601e-3f, 0.0149692986f, 0.114109499f, 0.502076898f, 1};
+    const Vector size = abs(x), square = x * x, one(1.0f);
+    Vector top(above[0]), bottom(below[0]);
+    MPSNN_UNROLL
+    for (int term = 1; term < 6; ++term) {
+      top = fma(top, square, Vector(above[term]));
+      bottom = fma(bottom, square, Vector(below[term]));
+    }
+    return xsimd::copysign(select(size > Vector(3.92f), one, at_most(size * top / bottom, one)), x);
+  }
 
   MPSNN_INLINE static Vector pow(Vector x, float exponent) {
     const Vector one(1.0f);

@@ -225,8 +225,8 @@ constexpr WinogradKernels algorithm{Outputs,
 }  // namespace
 
 void add_winograd_kernels(Kernels& kernels) {
-  static constexpr WinogradKernels all[] = {algorithm<2, 3>, algorithm<4, 3>, algorithm<6, 3>,
-                                            algorithm<5, 4>, algorithm<2, 5>, algorithm<4, 5>};
+  static constexpr WinogradKernels all[] = {algorithm<5, 2>, algorithm<7, 2>, algorithm<2, 3>, algorithm<4, 3>,
+                                            algorithm<6, 3>, algorithm<5, 4>, algorithm<2, 5>, algorithm<4, 5>};
   static_assert(sizeof(all) == sizeof(kernels.winograd));
   std::memcpy(kernels.winograd, all, sizeof(all));
 }
