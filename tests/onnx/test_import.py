@@ -386,3 +386,24 @@ def test_a_model_in_memory_has_no_folder(external, monkeypatch):
     monkeypatch.chdir(path.parent)
     with pytest.raises(ValueError, match="pass the model's path"):
         from_onnx(onnx.load(path, load_external_data=False))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_large_weights_are_read_from_a_file_that_may_then_change(dtype, tmp_path):
+    kind = "float" if dtype is np.float32 else "float16"
+    weights = {
+        "first": noise(300, 200).astype(dtype),
+        "second": noise(200, 190).astype(dtype),
+        "bias": noise(190).astype(dtype),
+    }
+    body = "hidden = MatMul(x, first) product = MatMul(hidden, second) y = Add(product, bias)"
+    data = model(f"({kind}[2, 300] x) => ({kind}[2, 190] y)", body, **weights).SerializeToString()
+    path, x = tmp_path / "large.onnx", noise(2, 300).astype(dtype)
+    path.write_bytes(data)
+    graph = from_onnx(path)
+    for size in (0, 1, 30, len(data) // 2, len(data) - 1):
+        path.write_bytes(data[:size])
+        with pytest.raises(ValueError, match="not an ONNX model"):
+            from_onnx(path)
+    expected = x.astype(np.float64) @ weights["first"] @ weights["second"] + weights["bias"]
+    np.testing.assert_allclose(graph(x), expected, atol=1e-3 * np.abs(expected).max())

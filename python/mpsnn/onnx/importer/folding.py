@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from ..._arrays import Array
 from . import grids, sizes
@@ -33,6 +32,10 @@ def is_foldable(op_type: str) -> bool:
 
 def evaluate(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[Array]:
     """Runs one node with the onnx package's reference implementation."""
+    if node.op_type == "Identity" and inputs[0] is not None:
+        return [inputs[0]]
+    from onnx.reference import ReferenceEvaluator  # It is slow to load, and many models have nothing else to fold.
+
     feeds = {f"in{index}": value for index, value in enumerate(inputs) if value is not None}
     names = ["" if value is None else f"in{index}" for index, value in enumerate(inputs)]
     alone = helper.make_node(node.op_type, names, [f"out{index}" for index in range(len(node.output))])

@@ -77,7 +77,7 @@ class Operator:
         value = self._input(index)
         if isinstance(value, Tensor) or value.dtype == object:
             raise ValueError(f"{name} computed at run time")
-        return value.astype(np.float32) if is_float(value.dtype) else value
+        return value.astype(np.float32, copy=False) if is_float(value.dtype) else value
 
     def optional_constant(self, index: int, name: str) -> Array | None:
         return self.constant(index, name) if self.has(index) else None

@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper, inliner, numpy_helper
 
 from ..._arrays import Array
 from ..._errors import wrong_type
+from .wire import parse_without_weights
 
 Model = str | os.PathLike[str] | onnx.ModelProto
 
@@ -16,11 +18,12 @@ Model = str | os.PathLike[str] | onnx.ModelProto
 class ModelFile:
     def __init__(self, model: Model) -> None:
         self._folder: Path | None = None
+        self._weights: dict[str, memoryview] = {}
         if isinstance(model, str | os.PathLike):
             self.name, self._folder = os.fspath(model), Path(model).parent.resolve()
             try:
-                model = onnx.load(model, format="protobuf", load_external_data=False)
-            except DecodeError:
+                model, self._weights = parse_without_weights(np.memmap(model, np.uint8, "r").data)
+            except (DecodeError, LookupError, ValueError):
                 raise ValueError(f"{self.name} is not an ONNX model, or is cut short") from None
         elif isinstance(model, onnx.ModelProto):
             self.name = "the model"
@@ -31,6 +34,8 @@ class ModelFile:
         self.proto = inliner.inline_local_functions(model) if model.functions else model
 
     def array(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.name in self._weights:
+            return np.frombuffer(self._weights[tensor.name], "<f4").reshape(tensor.dims)
         self.load(tensor)
         return numpy_helper.to_array(tensor)
 
