@@ -128,6 +128,7 @@ def _cases() -> Iterator[Case]:
         "transposed convolution", lambda x: nodes.ConvolutionTransposeNode(x, _normal(5, 4, 3, 8), stride=2, padding=1)
     )
     yield Case("a source as its own texture", partial(_convolution, shape=(5, 3, 3, 4)), (2, 16, 64, 4))
+    yield Case("a result as its own texture", partial(_convolution, shape=(4, 3, 3, 8)), (2, 16, 64, 8))
     yield Case("unused lanes", partial(_convolution, shape=(5, 3, 3, 3)), (2, 7, 8, 3))
     yield Case("several results and concatenation", _exported)
     yield Case("neurons and arithmetic", _neurons)

@@ -86,7 +86,7 @@ def properties(body):
 
 
 def test_classes_and_selectors(apple):
-    declared = re.findall(r"^@(interface|protocol) (\w+)(.*?)$(.*?)^@end", HEADERS, re.M | re.S)
+    declared = re.findall(r"^@(interface|protocol) (\w+)\b(?!;)(.*?)$(.*?)^@end", HEADERS, re.M | re.S)
     assert len(declared) == HEADERS.count("@end")
     for kind, name, head, body in declared:
         if name in UNLISTED:

@@ -79,21 +79,26 @@ def test_a_policy_survives_a_secure_archive():
 def test_page_aligned_arrays_are_never_copied_by_the_host(dtype, channels, is_texture):
     source = mpsnn.empty((2, 5, 16, channels), dtype)
     source[...] = normal(*source.shape)
-    graph = mpsnn.Graph(mpsnn.NeuronAbsoluteNode(mpsnn.ImageNode()), verify=False)
-    events = (
-        "buffer over an array",
-        "buffer of its own",
-        "texture over a buffer",
-        "pack_texture",
-        "pack_slices",
-        "commit",
-    )
-    with counting(*events) as seen:
+    graph = mpsnn.Graph(mpsnn.NeuronAbsoluteNode(mpsnn.ImageNode()), format=np.dtype(dtype).name, verify=False)
+    passes = ("pack_texture", "pack_slices", "unpack_texture", "unpack_slices")
+    with counting("buffer over an array", "buffer of its own", "texture over a buffer", "commit", *passes) as seen:
         np.testing.assert_array_equal(graph(source), np.abs(source))
     assert (seen["buffer over an array"], seen["buffer of its own"], seen["commit"]) == (2, 0, 1)
-    assert (seen["texture over a buffer"], seen["pack_texture"] + seen["pack_slices"]) == (
-        (2, 0) if is_texture else (0, 2)
-    )
+    assert (seen["texture over a buffer"], sum(seen[name] for name in passes)) == ((4, 0) if is_texture else (0, 4))
+
+
+def test_every_result_can_be_its_own_texture():
+    first = mpsnn.NeuronAbsoluteNode(mpsnn.ImageNode())
+    graph, source = mpsnn.Graph([first, first * 2], verify=False), normal(3, 5, 16, 2)
+    with counting("unpack_texture") as seen:
+        np.testing.assert_array_equal(graph(source), [np.abs(source), 2 * np.abs(source)])
+    assert seen["unpack_texture"] == 0
+
+
+def test_images_that_mps_reorders_are_never_returned():
+    graph = mpsnn.Graph(mpsnn.NeuronAbsoluteNode(mpsnn.ImageNode()), device="mps", verify=False)
+    with broken("order of allocation"), pytest.raises(ValueError, match="in order"):
+        graph(normal(3, 5, 16, 2))
 
 
 def test_runs_are_in_flight_together_and_keep_their_arrays():

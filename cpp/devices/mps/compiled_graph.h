@@ -2,6 +2,7 @@
 
 #include "devices/mps/context.h"
 #include "devices/mps/data_sources.h"
+#include "devices/mps/result_allocator.h"
 
 namespace mpsnn::mps {
 
@@ -17,8 +18,8 @@ class CompiledGraph {
   /// Keeps references to its arguments.
   CompiledGraph(const Context& context, const Schedule& schedule, const Subgraph& subgraph);
 
-  /// Adds the graph's results to `bindings`. Parameters that are not constants are read now, on the host, so the GPU
-  /// must have finished writing them, and any earlier run of this graph.
+  /// Binds the graph's results, which MPS may write into images that are bound already. MPS reads the parameters that
+  /// are not constants now, so the GPU must have finished writing them, and any earlier run of this graph.
   void encode(id<MTLCommandBuffer> commands, Bindings& bindings) const;
 
  private:
@@ -29,6 +30,8 @@ class CompiledGraph {
   const Subgraph& subgraph_;
   /// One for each node, or nil.
   std::vector<MpsnnDataSource*> data_sources_;
+  /// One for each result.
+  std::vector<MpsnnResultAllocator*> allocators_;
   MPSNNGraph* graph_;
 };
 

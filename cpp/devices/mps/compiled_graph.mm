@@ -75,10 +75,11 @@ CompiledGraph::CompiledGraph(const Context& context, const Schedule& schedule, c
   for (const ImageId result : subgraph.results) {
     MPSNNImageNode* image = images.at(result);
     image.handle = handle_for(result);
+    allocators_.push_back([MpsnnResultAllocator new]);
     // The first result is returned. The others come as intermediate images, which are temporary by default.
     if (results.count > 0) {
       image.exportFromGraph = YES;
-      image.imageAllocator = [MPSImage defaultAllocator];
+      image.imageAllocator = allocators_.back();
     }
     [results addObject:image];
   }
@@ -86,6 +87,8 @@ CompiledGraph::CompiledGraph(const Context& context, const Schedule& schedule, c
   std::fill_n(are_needed.get(), results.count, YES);
   graph_ = [[MPSNNGraph alloc] initWithDevice:context.device resultImages:results resultsAreNeeded:are_needed.get()];
   if (!graph_) throw Unsupported(text(subgraph.nodes.back().label, ": MPS could not build the graph that ends here"));
+
+  graph_.destinationImageAllocator = allocators_[0];
 
   // Each image has its own format already. This one is for any that MPS adds, and is float16 by default.
   const auto is_half = [&](const Node& node) { return schedule.images[node.result].format == ChannelFormat::float16; };
@@ -99,7 +102,7 @@ void CompiledGraph::reload_parameters(const Bindings& bindings) const {
     const std::vector<BufferId>& parameters = subgraph_.nodes[position].parameters;
     for (size_t index = 0; index < parameters.size(); ++index) {
       if (schedule_.buffers[parameters[index]].constant) continue;
-      [data_sources_[position] setParameter:index values:bindings.buffers[parameters[index]].contents];
+      [data_sources_[position] lendParameter:index buffer:bindings.buffers[parameters[index]]];
       has_changed = true;
     }
   }
@@ -121,6 +124,8 @@ void CompiledGraph::encode(id<MTLCommandBuffer> commands, Bindings& bindings) co
     };
   }
 
+  for (size_t index = 0; index < allocators_.size(); ++index)
+    [allocators_[index] offer:bindings.images[subgraph_.results[index]]];
   NSMutableArray<MPSImageBatch*>*sources = [NSMutableArray new], *exported = [NSMutableArray new];
   for (id<MPSHandle> handle in graph_.sourceImageHandles) [sources addObject:bindings.images[image_of(handle)]];
   bindings.images[subgraph_.results[0]] = [graph_ encodeBatchToCommandBuffer:commands
@@ -135,6 +140,13 @@ void CompiledGraph::encode(id<MTLCommandBuffer> commands, Bindings& bindings) co
   for (NSUInteger index = 0; index < std::min(handles.count, exported.count); ++index) {
     bindings.images[image_of(handles[index])] = exported[index];
   }
+
+  bool are_in_order = true;
+  for (size_t index = 0; index < allocators_.size(); ++index) {
+    are_in_order &= [allocators_[index] acceptResult:bindings.images[subgraph_.results[index]]];
+  }
+  if (!are_in_order)
+    throw Unsupported(text(subgraph_.nodes.back().label, ": MPS did not keep its results' images in order"));
 
   // A kernel that read an image of another size would run out of bounds.
   for (const Node& node : subgraph_.nodes) {

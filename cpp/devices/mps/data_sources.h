@@ -13,7 +13,7 @@ using Collector = std::function<void(id<MTLCommandBuffer>, size_t parameter, id<
 
 }  // namespace mpsnn::mps
 
-/// A node's parameters. MPS may call this on any thread, so it holds only memory that C++ owns.
+/// A node's parameters. MPS may call this on any thread, so it holds no Python object.
 /// Its update callbacks change nothing: a step's update must wait until every gradient is known to be finite.
 @interface MpsnnDataSource : NSObject <NSCopying> {
  @public
@@ -22,8 +22,9 @@ using Collector = std::function<void(id<MTLCommandBuffer>, size_t parameter, id<
 }
 /// A parameter that is not a constant starts as zeros.
 - (instancetype)initWithNode:(const mpsnn::mps::Node&)node schedule:(const mpsnn::mps::Schedule&)schedule;
-/// Copies new values for a parameter that is not a constant. MPS sees them at its next reload.
-- (void)setParameter:(size_t)index values:(const void*)values;
+/// Lets MPS read a parameter that is not a constant where it lies, at its next reload. The memory must outlast the
+/// encoding that follows.
+- (void)lendParameter:(size_t)index buffer:(id<MTLBuffer>)buffer;
 @end
 
 @interface MpsnnConvolutionDataSource : MpsnnDataSource <MPSCNNConvolutionDataSource>

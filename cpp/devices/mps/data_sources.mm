@@ -1,7 +1,5 @@
 #include "devices/mps/data_sources.h"
 
-#include <cstring>
-
 using namespace mpsnn;
 using namespace mpsnn::mps;
 
@@ -37,8 +35,8 @@ void finish_reading(MPSState* state) {
   return self;
 }
 
-- (void)setParameter:(size_t)index values:(const void*)values {
-  std::memcpy(_parameters[index].data(), values, _parameters[index].bytes());
+- (void)lendParameter:(size_t)index buffer:(id<MTLBuffer>)buffer {
+  _parameters[index] = Tensor::borrow(buffer.contents, _parameters[index].shape());
 }
 
 - (id)copyWithZone:(NSZone*)zone {
@@ -92,8 +90,8 @@ void finish_reading(MPSState* state) {
   return self;
 }
 
-- (void)setParameter:(size_t)index values:(const void*)values {
-  [super setParameter:index values:values];
+- (void)lendParameter:(size_t)index buffer:(id<MTLBuffer>)buffer {
+  [super lendParameter:index buffer:buffer];
   if (index == 0) [self rearrange];
 }
 

@@ -26,6 +26,8 @@ class MetalExecutable final : public Executable {
 
   /// Binds constants, new scratch space and new images for each Pack that needs them.
   Bindings make_workspace() const;
+  /// Binds images over the outputs' own memory, wherever a graph could write them there.
+  void offer_result_images(Bindings& bindings) const;
   void encode(const Command& command, KernelPass& pass, Bindings& bindings) const;
   /// With `reports`, each command runs by itself and is timed.
   std::shared_ptr<Flight> launch(Tensors inputs, Tensors outputs, std::vector<StepReport>* reports) const;

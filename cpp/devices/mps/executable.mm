@@ -73,6 +73,17 @@ Bindings MetalExecutable::make_workspace() const {
   return bindings;
 }
 
+void MetalExecutable::offer_result_images(Bindings& bindings) const {
+  for (const Command& command : schedule_.commands) {
+    const auto* unpack = std::get_if<Unpack>(&command);
+    if (!unpack) continue;
+    const Buffer& buffer = schedule_.buffers[unpack->buffer];
+    const Batch& batch = schedule_.images[unpack->image];
+    if (buffer.home != Home::output || buffer.format != batch.format) continue;
+    bindings.images[unpack->image] = images_over(*context_, bindings.buffers[unpack->buffer], batch, Direction::unpack);
+  }
+}
+
 bool MetalExecutable::has_parameter_in(const Command& command, Home home) const {
   const auto* subgraph = std::get_if<Subgraph>(&command);
   return subgraph && std::ranges::any_of(subgraph->nodes, [&](const Node& node) {
@@ -96,14 +107,16 @@ void MetalExecutable::encode(const Command& command, KernelPass& pass, Bindings&
     id<MTLBuffer> data = bindings.buffers[pack->buffer];
     // Only an input is sure to stay as it is for the whole run.
     const bool may_alias = buffer.home == Home::input && buffer.format == batch.format;
-    if (MPSImageBatch* direct = may_alias ? images_over(*context_, data, batch) : nil) {
+    if (MPSImageBatch* direct = may_alias ? images_over(*context_, data, batch, Direction::pack) : nil) {
       bindings.images[pack->image] = direct;
     } else {
       move_images(pass, Direction::pack, data, buffer.format, bindings.images[pack->image]);
     }
   } else if (const auto* unpack = std::get_if<Unpack>(&command)) {
-    move_images(pass, Direction::unpack, bindings.buffers[unpack->buffer], schedule_.buffers[unpack->buffer].format,
-                bindings.images[unpack->image]);
+    id<MTLBuffer> data = bindings.buffers[unpack->buffer];
+    MPSImageBatch* images = bindings.images[unpack->image];
+    if (images[0].texture.buffer == data) return;
+    move_images(pass, Direction::unpack, data, schedule_.buffers[unpack->buffer].format, images);
   } else {
     pass.close();
     graphs_.at(&command).encode(pass.commands(), bindings);
@@ -126,6 +139,8 @@ auto MetalExecutable::launch(Tensors inputs, Tensors outputs, std::vector<StepRe
                                 : buffer.home == Home::input ? context_->copy_of(array.data(), array.bytes())
                                                              : flight->stage(*context_, array);
     }
+
+    offer_result_images(bindings);
 
     [previous_ waitUntilCompleted];
     bool reloads = false;

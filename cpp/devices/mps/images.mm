@@ -17,7 +17,7 @@ MPSImageBatch* allocate_images(const Context& context, const Batch& batch) {
   return images;
 }
 
-MPSImageBatch* images_over(const Context& context, id<MTLBuffer> buffer, const Batch& batch) {
+MPSImageBatch* images_over(const Context& context, id<MTLBuffer> buffer, const Batch& batch, Direction direction) {
   // Such a texture is one slice with no unused lane, and only Apple's GPUs have them in shared memory.
   const Shape& shape = batch.shape;
   if (shape[3] == 3 || shape[3] > 4 || ![context.device supportsFamily:MTLGPUFamilyApple1]) return nil;
@@ -30,6 +30,7 @@ MPSImageBatch* images_over(const Context& context, id<MTLBuffer> buffer, const B
                                                                                        height:shape[1]
                                                                                     mipmapped:NO];
   descriptor.storageMode = MTLStorageModeShared;
+  if (direction == Direction::unpack) descriptor.usage = MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite;
   NSMutableArray<MPSImage*>* images = [NSMutableArray new];
   for (int64_t index = 0; index < shape[0]; ++index) {
     id<MTLTexture> texture = [buffer newTextureWithDescriptor:descriptor

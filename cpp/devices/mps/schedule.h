@@ -25,6 +25,7 @@ struct Pack {
   ImageId image;
 };
 
+/// Copies images into a buffer, unless they lie in its memory.
 struct Unpack {
   ImageId image;
   BufferId buffer;

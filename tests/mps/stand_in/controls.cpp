@@ -39,7 +39,8 @@ long stand_in_count(const char* event) {
   return controls.counts[event];
 }
 
-/// A node class, whose results grow by half; "GPU", whose command buffers fail; or "" to mend it.
+/// A node class, whose results grow by half; "GPU", whose command buffers fail; "order of allocation", which a batch
+/// then reverses; or "" to mend it.
 void stand_in_break(const char* part) {
   std::lock_guard lock(controls.mutex);
   controls.broken = part;

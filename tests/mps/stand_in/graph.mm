@@ -26,13 +26,25 @@ BOOL MPSSupportsMTLDevice(id<MTLDevice> device) { return device != nil; }
   descriptor.width = width;
   descriptor.height = height;
   descriptor.featureChannels = channels;
+  descriptor.numberOfImages = 1;
   return descriptor;
+}
+@end
+
+@interface StandInAllocator : NSObject
+@end
+
+@implementation StandInAllocator
+- (MPSImage*)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
+                   imageDescriptor:(MPSImageDescriptor*)descriptor
+                            kernel:(MPSKernel*)kernel {
+  return [[MPSImage alloc] initWithDevice:nil imageDescriptor:descriptor];
 }
 @end
 
 @implementation MPSImage
 + (id<MPSImageAllocator>)defaultAllocator {
-  return (id<MPSImageAllocator>)[NSObject new];
+  return (id<MPSImageAllocator>)[StandInAllocator new];
 }
 - (instancetype)initWithDevice:(id<MTLDevice>)device imageDescriptor:(MPSImageDescriptor*)descriptor {
   const NSUInteger channels = descriptor.featureChannels;
@@ -168,6 +180,7 @@ NSArray<id<MPSHandle>>* handles_of(std::span<MPSNNImageNode* const> images) {
               resultsAreNeeded:(BOOL*)areNeeded {
   self = [super init];
   _format = MPSImageFeatureChannelFormatFloat16;
+  _destinationImageAllocator = [MPSImage defaultAllocator];
   _unfinished_runs = std::make_shared<std::atomic<int>>(0);
   for (MPSNNImageNode* result in results) {
     require(result.parent && areNeeded[_results.size()], "a result must be computed, and needed");
@@ -258,12 +271,15 @@ NSArray<id<MPSHandle>>* handles_of(std::span<MPSNNImageNode* const> images) {
                                                                                     width:shape[2]
                                                                                    height:shape[1]
                                                                           featureChannels:shape[3]];
-    NSMutableArray<MPSImage*>* batch = [NSMutableArray new];
-    while (int64_t(batch.count) < shape[0]) {
-      [batch addObject:!returned || result.imageAllocator
-                           ? [[MPSImage alloc] initWithDevice:nil imageDescriptor:descriptor]
-                           : [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor]];
+    id<MPSImageAllocator> allocator = returned ? result.imageAllocator : _destinationImageAllocator;
+    std::vector<MPSImage*> images(shape[0]);
+    for (MPSImage* __strong& image : images) {
+      image = allocator ? [allocator imageForCommandBuffer:commands imageDescriptor:descriptor kernel:self]
+                        : [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor];
     }
+    if (is_broken("order of allocation")) std::ranges::reverse(images);
+    NSMutableArray<MPSImage*>* batch = [NSMutableArray new];
+    for (MPSImage* image : images) [batch addObject:image];
     encoding->results.push_back(textures_of(batch));
     if (returned) [exported addObject:batch];
     if (!returned) returned = batch;

@@ -105,12 +105,24 @@ void Texels::read(unsigned x, unsigned y, unsigned slice, float* texel) const {
 }
 
 void Texels::write(unsigned x, unsigned y, unsigned slice, const float* texel) {
-  require(!linear, "a texture must have been made for writing");
+  require(is_writable, "a texture must have been made for writing");
   const size_t first = place(x, y, slice);
-  for (unsigned lane = 0; lane < lanes; ++lane) own[first + lane] = mpsnn::ScalarMath::round_to(format, texel[lane]);
+  const auto store = [&](size_t index, float value) -> void {
+    if (!linear) return void(own[index] = value);
+    switch (format) {
+      case ChannelFormat::unorm8: reinterpret_cast<uint8_t*>(linear)[index] = std::lrint(value * 255); break;
+      case ChannelFormat::unorm16: reinterpret_cast<uint16_t*>(linear)[index] = std::lrint(value * 65535); break;
+      case ChannelFormat::float16: reinterpret_cast<_Float16*>(linear)[index] = value; break;
+      default: reinterpret_cast<float*>(linear)[index] = value;
+    }
+  };
+  for (unsigned lane = 0; lane < lanes; ++lane) store(first + lane, mpsnn::ScalarMath::round_to(format, texel[lane]));
 }
 
 @implementation StandInTexture
+- (id<MTLBuffer>)buffer {
+  return buffer;
+}
 - (MTLTextureType)textureType {
   return texels.has_slices() ? MTLTextureType2DArray : MTLTextureType2D;
 }
@@ -127,6 +139,7 @@ void Texels::write(unsigned x, unsigned y, unsigned slice, const float* texel) {
   descriptor.width = width;
   descriptor.height = height;
   descriptor.storageMode = MTLStorageModeManaged;
+  descriptor.usage = MTLTextureUsageShaderRead;
   return descriptor;
 }
 @end
@@ -165,6 +178,7 @@ void Texels::write(unsigned x, unsigned y, unsigned slice, const float* texel) {
   texels.height = descriptor.height;
   texels.slices = 1;
   texels.linear = _memory + offset;
+  texels.is_writable = descriptor.usage & MTLTextureUsageShaderWrite;
   texture->buffer = self;
   record("texture over a buffer");
   return texture;

@@ -17,7 +17,8 @@ struct Texels final : KernelTexture {
   unsigned width, height, slices, lanes;
   mpsnn::ChannelFormat format;
   /// A buffer's memory, in `format`, if the texture lies over one. Otherwise `own` holds rounded floats.
-  const std::byte* linear = nullptr;
+  std::byte* linear = nullptr;
+  bool is_writable = true;
   std::vector<float> own;
 
   bool has_slices() const override { return slices > 1; }

@@ -6,6 +6,7 @@
 enum MTLResourceOptions : NSUInteger { MTLResourceStorageModeShared = 0 };
 enum MTLStorageMode : NSUInteger { MTLStorageModeShared = 0, MTLStorageModeManaged = 1, MTLStorageModePrivate = 2 };
 enum MTLTextureType : NSUInteger { MTLTextureType2D = 2, MTLTextureType2DArray = 3 };
+enum MTLTextureUsage : NSUInteger { MTLTextureUsageShaderRead = 1, MTLTextureUsageShaderWrite = 2 };
 enum MTLLanguageVersion : NSUInteger { MTLLanguageVersion2_4 = 131076 };
 enum MTLGPUFamily : NSInteger { MTLGPUFamilyApple1 = 1001 };
 enum MTLCommandBufferStatus : NSUInteger {
@@ -48,9 +49,13 @@ inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUInteger depth
 @property(nonatomic) NSUInteger width;
 @property(nonatomic) NSUInteger height;
 @property(nonatomic) MTLStorageMode storageMode;
+@property(nonatomic) NSUInteger usage;
 @end
 
+@protocol MTLBuffer;
+
 @protocol MTLTexture <NSObject>
+@property(nonatomic, readonly) id<MTLBuffer> buffer;
 @property(nonatomic, readonly) MTLTextureType textureType;
 @end
 

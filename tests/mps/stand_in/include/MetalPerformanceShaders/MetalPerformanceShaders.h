@@ -41,7 +41,12 @@ struct MPSImageCoordinate {
 
 BOOL MPSSupportsMTLDevice(id<MTLDevice> device);
 
-@protocol MPSImageAllocator <NSObject>
+@class MPSImage, MPSImageDescriptor, MPSKernel;
+
+@protocol MPSImageAllocator <NSObject, NSSecureCoding>
+- (MPSImage*)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
+                   imageDescriptor:(MPSImageDescriptor*)descriptor
+                            kernel:(MPSKernel*)kernel;
 @end
 
 @interface MPSImageDescriptor : NSObject
@@ -53,6 +58,7 @@ BOOL MPSSupportsMTLDevice(id<MTLDevice> device);
 @property(nonatomic) NSUInteger width;
 @property(nonatomic) NSUInteger height;
 @property(nonatomic) NSUInteger featureChannels;
+@property(nonatomic) NSUInteger numberOfImages;
 @property(nonatomic) MTLStorageMode storageMode;
 @end
 
@@ -378,6 +384,7 @@ typedef NSArray<MPSState*> MPSStateBatch;
 @property(nonatomic, readonly) NSArray<id<MPSHandle>>* sourceImageHandles;
 @property(nonatomic, readonly) NSArray<id<MPSHandle>>* intermediateImageHandles;
 @property(nonatomic) MPSImageFeatureChannelFormat format;
+@property(nonatomic) id<MPSImageAllocator> destinationImageAllocator;
 - (void)reloadFromDataSources;
 - (MPSImageBatch*)encodeBatchToCommandBuffer:(id<MTLCommandBuffer>)commands
                                 sourceImages:(NSArray<MPSImageBatch*>*)images
