@@ -55,6 +55,14 @@ def test_algorithm(source, channels, kernel, options, algorithm):
     )
 
 
+@pytest.mark.parametrize("channels", range(33, 49, 2))
+def test_ragged_phases_stay_within_their_point(channels):
+    options = {"stride": 2, "padding": 5}
+    build, reference = lambda x, w: mpsnn.ConvolutionNode(x, w, **options), lambda x, w: F.conv2d(x, w, **options)
+    for threads in (1, 2, 3, 5):
+        check(build, reference, (3, 42, 41, channels), weights(38, 9, 9, channels), gradients=False, threads=threads)
+
+
 @pytest.mark.parametrize("channels", [64, 1024])
 @pytest.mark.parametrize("kernel", [2, 3, 5, 9])
 def test_the_largest_tiles_keep_their_precision_on_positive_sources(channels, kernel):

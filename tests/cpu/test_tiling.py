@@ -27,6 +27,19 @@ def test_inverted_residual(source, stride, threads):
     check(build, reference, *operands, gradients=False, threads=threads)
 
 
+def test_more_threads_than_shares_of_channels():
+    def build(x, expand, spatial, project):
+        return mpsnn.ConvolutionNode(
+            mpsnn.ConvolutionNode(mpsnn.ConvolutionNode(x, expand), spatial, groups=256), project
+        )
+
+    def reference(x, expand, spatial, project):
+        return F.conv2d(F.conv2d(F.conv2d(x, expand), spatial, groups=256, padding=1), project)
+
+    learned = weights(256, 1, 1, 8), weights(256, 3, 3, 1), weights(8, 1, 1, 256)
+    check(build, reference, (1, 7, 6, 8), *learned, gradients=False, threads=9)
+
+
 @THREADS
 @pytest.mark.parametrize("stride", [1, 2])
 def test_inverted_residual_by_shares_of_its_channels(stride, threads):
@@ -80,6 +93,16 @@ def test_training_a_batch_image_by_image(images, threads):
     source = (images, 64, 60, 3) if images < 8 else (images, 16, 20, 3)
     learned = weights(22, 3, 3, 3), Weights(uniform(0.5, 2, 22)), weights(18, 3, 3, 22), weights(5, 1, 1, 40)
     check(build, reference, source, *learned, threads=threads, training=True)
+
+
+def test_bands_within_an_image_may_reorder_its_steps():
+    def build(x, other, w):
+        return mpsnn.ConvolutionNode(mpsnn.NeuronReLUNode(x), w, stride=2, padding=1) + other * other
+
+    def reference(x, other, w):
+        return F.conv2d(F.relu(x), w, stride=2, padding=1) + other * other
+
+    check(build, reference, (3, 60, 80, 40), (3, 30, 40, 24), weights(24, 3, 3, 40), gradients=False, threads=1)
 
 
 def test_tiles_report_the_steps_inside_them():

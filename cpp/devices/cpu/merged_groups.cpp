@@ -71,6 +71,7 @@ class MergedGroups final : public Algorithm {
 
 std::unique_ptr<Algorithm> make_merged_groups(const Correlation& problem, const Target& target) {
   constexpr int64_t most_channels = 64;
+  if (problem.window.taps() == 0) return nullptr;
   const auto cycles = [&](int64_t count) { return estimate_cycles(merged(problem, count), *target.kernels); };
   int64_t best = 1;
   for (int64_t count = 2; count <= problem.groups && count * std::max(problem.inputs, problem.outputs) <= most_channels;

@@ -17,8 +17,7 @@ class Plain final : public PointProducts {
         points_(points),
         inputs_(problem.inputs),
         terms_(Split::at_most(phases * inputs_, max_terms)),
-        // A transform stores whole vectors, which the next phase partly overwrites.
-        pitch_(round_up(terms_.total - inputs_ + round_up(inputs_, kernels.lanes), kernels.lanes)),
+        pitch_(round_up(terms_.total, kernels.lanes)),
         panel_floats_(points * point_step(terms_.total * panels.width)) {
     slices = Split::at_most(inputs_, 128);
     packed_floats = problem.groups * panels.count * panel_floats_;
@@ -32,18 +31,18 @@ class Plain final : public PointProducts {
   }
 
   int64_t floats(int64_t tiles) const override {
-    return points_ * (point_step(tiles * pitch_) + point_step(tiles * panels.width));
+    return points_ * (source_step(tiles) + point_step(tiles * panels.width));
   }
-  Points sources(float* memory, int64_t tiles) const override { return {memory, pitch_, point_step(tiles * pitch_)}; }
+  Points sources(float* memory, int64_t tiles) const override { return {memory, pitch_, source_step(tiles)}; }
 
   std::optional<Points> multiply(const float* packed, int64_t panel, float* memory, int64_t tiles, Lookahead& lookahead,
                                  int64_t panels_left) const override {
     const int64_t columns = panels.padded_size(panel);
-    const Points sums{memory + points_ * point_step(tiles * pitch_), columns, point_step(tiles * columns)};
+    const Points sums{memory + points_ * source_step(tiles), columns, point_step(tiles * columns)};
     Product product{.rows = tiles, .columns = columns, .left_pitch = pitch_, .destination = {}};
     int64_t products_left = (panels_left + 1) * points_ * terms_.count;
     for (int64_t point = 0; point < points_; ++point) {
-      product.left = memory + point * point_step(tiles * pitch_);
+      product.left = memory + point * source_step(tiles);
       product.right = packed + point * point_step(terms_.total * columns);
       for (int64_t part = 0; part < terms_.count; ++part) {
         product.depth = terms_.size(part);
@@ -60,6 +59,9 @@ class Plain final : public PointProducts {
   }
 
  private:
+  /// A transform stores whole vectors. What passes the end of one phase or tile is overwritten by the next.
+  int64_t source_step(int64_t tiles) const { return point_step(tiles * pitch_ + kernels_.lanes); }
+
   const Kernels& kernels_;
   int64_t points_, inputs_;
   Split terms_;

@@ -35,7 +35,8 @@ class Bottleneck {
     const ValueInfo& result = program.values[narrow->outputs[0]];
     const int64_t granules = ceil_divide(wide[3], channel_granule);
     found.shares_ = {granules, target.threads};
-    const bool is_level = found.shares_.longest() * channel_granule * target.threads * 8 <= wide[3] * 9;
+    const bool is_level =
+        granules >= target.threads && found.shares_.longest() * channel_granule * target.threads * 8 <= wide[3] * 9;
     // Summing must cost less than the exchange that it saves.
     const bool pays =
         result.shape.elements() * target.threads <= wide.elements() && wide.elements() <= target.threads * tile_floats;

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "devices/cpu/schedule.h"
 #include "devices/cpu/tiling.h"
 #include "devices/device.h"
@@ -32,11 +34,16 @@ class TiledOperator final : public Operator {
     (is_parallel_ ? scratch.per_thread : scratch.shared) += floats;
     rounds = true;
 
-    // A body leaves out the steps that cost nothing, so its reports follow the whole steps with gaps.
-    auto step = plan_->whole->steps.begin();
+    // A body leaves out the steps that cost nothing, and its own bands may change the order of the rest.
+    std::multimap<std::pair<std::string, std::vector<size_t>>, StepReport> at_full_size;
+    for (const Step& step : plan_->whole->steps) {
+      const StepReport whole = report(*plan_->whole, step);
+      at_full_size.emplace(std::pair(whole.kind, whole.nodes), whole);
+    }
     for (const StepReport& own : bodies_[0].reports()) {
-      while (step->op.describe() != own.kind) ++step;
-      parts.push_back(report(*plan_->whole, *step++, own.algorithm));
+      const auto [found, end] = at_full_size.equal_range({own.kind, own.nodes});
+      parts.push_back(found == end ? own : at_full_size.extract(found).mapped());
+      parts.back().algorithm = own.algorithm;
     }
   }
 
