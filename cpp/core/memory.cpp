@@ -18,6 +18,14 @@ constexpr size_t huge_page = 2 << 20;
 
 std::string mebibytes(double bytes) { return text(static_cast<int64_t>(bytes / (1 << 20)), " MiB"); }
 
+/// posix_memalign has no fast path, and would be a tenth of a small graph's call.
+std::shared_ptr<void> allocate_small(size_t bytes) {
+  size_t room = round_up(bytes, cache_line) + cache_line;
+  void* start = ::operator new(room);
+  const std::shared_ptr<void> owner(start, [](void* block) { ::operator delete(block); });
+  return {owner, std::align(cache_line, bytes, start, room)};
+}
+
 }  // namespace
 
 void require_memory(double bytes) {
@@ -29,9 +37,9 @@ void require_memory(double bytes) {
 
 std::shared_ptr<void> allocate(size_t bytes) {
   require_memory(static_cast<double>(bytes));
-  const size_t granule = bytes >= Tensor::page_size ? Tensor::page_size : cache_line;
-  const size_t alignment = bytes >= huge_page ? huge_page : granule;
-  const size_t size = round_up(std::max<size_t>(bytes, 1), granule);
+  if (bytes < Tensor::page_size) return allocate_small(bytes);
+  const size_t alignment = bytes >= huge_page ? huge_page : Tensor::page_size;
+  const size_t size = round_up(bytes, Tensor::page_size);
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, size) != 0) {
     throw OutOfMemory(text("could not allocate ", mebibytes(static_cast<double>(bytes))));
