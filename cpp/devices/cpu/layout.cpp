@@ -28,8 +28,9 @@ class Copy {
   }
 
   void operator()(const Workers& workers, float* source, float* result) const {
-    const Split tasks = Split::among(workers.threads, grid_.elements(),
-                                     2 * elements_per_task / std::max(height_ * width_, std::ssize(elements_)));
+    const Split tasks =
+        Split::among(workers.threads, grid_.elements(),
+                     2 * elements_per_task / std::max<int64_t>(height_ * width_, std::ssize(elements_)));
     workers.for_each(tasks.count, [&](int64_t task, float*) {
       const Shape &from = nest_.strides[0], &to = nest_.strides[1];
       for (int64_t block = tasks.start(task), end = tasks.start(task + 1); block < end; ++block) {
