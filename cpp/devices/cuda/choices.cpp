@@ -37,6 +37,7 @@ std::string hash_of(const std::string& key) { return text(std::hex, std::hash<st
 std::string recall_choice(const std::string& key) { return choices().methods[hash_of(key)]; }
 
 void remember_choice(const std::string& key, const std::string& method) {
+  choices().methods[hash_of(key)] = method;
   std::error_code ignored;
   std::filesystem::create_directories(choices().path.parent_path(), ignored);
   std::ofstream(choices().path, std::ios::app) << text(hash_of(key), ' ', method, '\n');

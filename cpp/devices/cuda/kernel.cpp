@@ -78,28 +78,28 @@ std::shared_ptr<const Kernel::Loaded> load(const std::string& source, int64_t sh
   return std::make_shared<const Kernel::Loaded>(std::move(loaded));
 }
 
-using Loading = std::shared_future<std::shared_ptr<const Kernel::Loaded>>;
+using Loading = Kernel::Loading;
 
-/// Keeps the kernels of recent shapes, and compiles one on each core at a time.
+/// Shares the kernels that are in use and the last few, and compiles one on each core at a time.
 class Compiler {
  public:
-  Loading get(const std::string& source, int64_t shared_bytes) {
+  std::shared_ptr<const Loading> get(const std::string& source, int64_t shared_bytes) {
     std::lock_guard lock(mutex_);
-    if (const auto found = kernels_.find(source); found != kernels_.end() && !has_failed(found->second)) {
-      return found->second;
+    std::shared_ptr<const Loading> kernel = kernels_[source].lock();
+    if (!kernel || has_failed(*kernel)) {
+      cores_.acquire();
+      const auto work = [=, this] {
+        const std::shared_ptr<void> turn(nullptr, [this](void*) { cores_.release(); });
+        return load(source, shared_bytes);
+      };
+      kernels_[source] = kernel = std::make_shared<const Loading>(std::async(std::launch::async, work));
     }
-    if (kernels_.size() == capacity) kernels_.clear();
-    cores_.acquire();
-    const auto work = [=, this] {
-      const std::shared_ptr<void> turn(nullptr, [this](void*) { cores_.release(); });
-      return load(source, shared_bytes);
-    };
-    return kernels_[source] = std::async(std::launch::async, work).share();
+    if (++requests_ % recent_.size() == 0)
+      std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
+    return recent_[requests_ % recent_.size()] = kernel;
   }
 
  private:
-  static constexpr size_t capacity = 8192;
-
   /// Loading fails when memory is short, which may pass.
   static bool has_failed(const Loading& loading) try {
     return loading.wait_for(std::chrono::seconds(0)) == std::future_status::ready && !loading.get();
@@ -108,7 +108,10 @@ class Compiler {
   }
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Loading> kernels_;
+  std::unordered_map<std::string, std::weak_ptr<const Loading>> kernels_;
+  /// The winner of a timing is asked for again just after the trials have ended.
+  std::array<std::shared_ptr<const Loading>, 128> recent_;
+  size_t requests_ = 0;
   std::counting_semaphore<> cores_{std::max(std::thread::hardware_concurrency(), 1u)};
 };
 
@@ -160,7 +163,7 @@ void Kernel::launch(const void* arguments, CUstream stream) const {
       size(grid_.blocks),          1, 1, size(grid_.threads), 1, 1, size(grid_.shared_bytes), stream, attributes.data(),
       size(std::ssize(attributes))};
   void* parameter = const_cast<void*>(arguments);
-  check(api().cuLaunchKernelEx(&configuration, loaded_.get()->function, &parameter, nullptr));
+  check(api().cuLaunchKernelEx(&configuration, loaded_->get()->function, &parameter, nullptr));
 }
 
 }  // namespace mpsnn::cuda

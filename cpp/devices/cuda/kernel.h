@@ -52,16 +52,17 @@ class Kernel {
   Kernel(const Source& source, const Grid& grid);
 
   /// Waits for the compiler.
-  void wait() const { loaded_.wait(); }
+  void wait() const { loaded_->wait(); }
   /// Also throws if the compiler has failed.
-  void require() const { loaded_.get(); }
+  void require() const { loaded_->get(); }
   /// `arguments` is the kernel's one parameter.
   void launch(const void* arguments, CUstream stream) const;
 
   struct Loaded;
+  using Loading = std::shared_future<std::shared_ptr<const Loaded>>;
 
  private:
-  std::shared_future<std::shared_ptr<const Loaded>> loaded_;
+  std::shared_ptr<const Loading> loaded_;
   Grid grid_;
 };
 

@@ -13,6 +13,7 @@ namespace {
 
 /// Below this many multiplications, any method takes about as long as a launch.
 constexpr double few_products = 500'000;
+constexpr size_t most_kept_methods = 192;
 
 std::vector<Array*> arrays_of(ConvolutionStep& step) {
   std::vector<Array*> arrays{&step.source, &step.weights, &step.result};
@@ -135,7 +136,11 @@ std::string add_fastest(Schedule& schedule, const Step& step, const Shape& weigh
     return direct[0].name;
   }
   const std::string key = key_of(step) + wanted;
-  if (!choices.contains(key)) choices.emplace(key, choose(step, weights, key, wanted));
+  if (!choices.contains(key)) {
+    // A method may hold a library's plan. One that is dropped is found again by its name, with no timing.
+    if (choices.size() == most_kept_methods) choices.clear();
+    choices.emplace(key, choose(step, weights, key, wanted));
+  }
   const Method<Step>& method = choices.at(key);
   method.add(schedule, step);
   return method.name;
