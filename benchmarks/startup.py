@@ -28,7 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = Work(NETWORKS["ResNet-50"].module(), np.ones((1, 3, 224, 224), np.float32), 1, "float32", Path(folder))
         runs: dict[str, list[list[bytes]]] = {name: [] for name in FIRST_RESULTS}
-        for _ in range(5):
+        for _ in range(15):
             for name, code in FIRST_RESULTS.items():
                 command = [sys.executable, "-c", MEASURE.format(code), work.onnx_file()]
                 runs[name].append(subprocess.check_output(command).split())

@@ -1,3 +1,5 @@
+#include <pybind11/numpy.h>
+
 #include "bindings/padding.h"
 #include "core/text.h"
 #include "graph/node_state.h"
@@ -31,7 +33,11 @@ std::vector<ImageNode> training_graph(const ImageNode& node, const std::optional
 
 void bind_parameter(py::module_& module) {
   py::class_<Parameter>(module, "Parameter")
-      .def(py::init([](py::handle array) { return Parameter(to_tensor(array)); }))
+      // It is copied at once, so it need not be aligned, as weights inside a file's bytes are not.
+      .def(py::init([](const py::array_t<float, py::array::c_style>& array) {
+        return Parameter(Tensor::borrow(static_cast<const py::array&>(array).data(),
+                                        Shape(array.shape(), array.shape() + array.ndim())));
+      }))
       .def("id", [](const Parameter& self) { return reinterpret_cast<uintptr_t>(self.state()); })
       .def("has_value", &Parameter::has_value)
       .def("shape", [](const Parameter& self) { return to_python(self.shape()); })

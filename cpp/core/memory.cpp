@@ -35,10 +35,10 @@ void require_memory(double bytes) {
   }
 }
 
-std::shared_ptr<void> allocate(size_t bytes) {
+std::shared_ptr<void> allocate(size_t bytes, Use use) {
   require_memory(static_cast<double>(bytes));
   if (bytes < Tensor::page_size) return allocate_small(bytes);
-  const size_t alignment = bytes >= huge_page ? huge_page : Tensor::page_size;
+  const size_t alignment = use == Use::often && bytes >= huge_page ? huge_page : Tensor::page_size;
   const size_t size = round_up(bytes, Tensor::page_size);
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, size) != 0) {
@@ -47,6 +47,10 @@ std::shared_ptr<void> allocate(size_t bytes) {
 #ifdef MADV_HUGEPAGE
   // Huge pages save page faults on first use, and TLB misses when weights stream through.
   if (alignment == huge_page) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+#ifdef MADV_POPULATE_WRITE
+  // It is about to be filled, and one call costs less than a fault for each page.
+  if (use == Use::seldom && bytes >= huge_page / 16) madvise(memory, size, MADV_POPULATE_WRITE);
 #endif
   return {memory, std::free};
 }

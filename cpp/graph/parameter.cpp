@@ -1,7 +1,9 @@
 #include <atomic>
 #include <cmath>
+#include <cstring>
 
 #include "core/brief_lock.h"
+#include "core/memory.h"
 #include "core/text.h"
 #include "graph/parameter_state.h"
 #include "ops/program.h"
@@ -26,7 +28,10 @@ Tensor owned_floats(const Tensor& value) {
   if (!value) fail("weights must be an array, got an empty handle");
   if (value.format() != ChannelFormat::float32) fail("weights must be float32, got ", name(value.format()));
   if (value.bytes() == 0) fail("weights cannot be empty, got the shape ", value.shape());
-  return value.clone();
+  if (value.space()) return value.on_host();
+  const Tensor copy(allocate(value.bytes(), Use::seldom), value.shape(), value.format());
+  std::memcpy(copy.data(), value.data(), value.bytes());
+  return copy;
 }
 
 }  // namespace

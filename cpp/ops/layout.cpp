@@ -1,3 +1,4 @@
+#include "core/memory.h"
 #include "core/text.h"
 #include "ops/builder.h"
 
@@ -201,7 +202,7 @@ Value depth_to_space(Value image, int64_t block, bool position_first) {
 
 Tensor gather(const Tensor& tensor, const View& view) {
   if (view.coalesced() == View::of(tensor.shape()).coalesced()) return tensor.reshaped(view.shape);
-  Tensor result = Tensor::empty(view.shape);
+  const Tensor result(allocate(view.shape.elements() * sizeof(float), Use::seldom), view.shape, ChannelFormat::float32);
   copy_axis(tensor.floats().data() + view.offset, view.coalesced(), 0, result.floats().data());
   return result;
 }

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._arrays import Array, as_float32
+from ._arrays import Array
 from ._errors import blaming, wrong_type
 from .enums import ChannelFormat, member
 from .padding import Padding, PaddingLike, as_policy, from_core, to_core
@@ -342,4 +342,4 @@ def _checked_label(label: str) -> str:
 
 def _as_parameter(value: Weights, key: str) -> _core.Parameter:
     with blaming(key):
-        return value._core if isinstance(value, Parameter) else _core.Parameter(as_float32(value))
+        return value._core if isinstance(value, Parameter) else Parameter(value)._core

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
-from ._arrays import Array, as_float32
+from ._arrays import Array, as_float32, as_real_array
 
 
 def seed(seed: int) -> None:
@@ -21,7 +21,7 @@ class Parameter:
     __slots__ = ("_core",)
 
     def __init__(self, value: ArrayLike) -> None:
-        self._core = _core.Parameter(as_float32(value))
+        self._core = _core.Parameter(np.asarray(as_real_array(value), np.float32, "C"))
 
     @classmethod
     def _wrap(cls, core: _core.Parameter) -> Self:
