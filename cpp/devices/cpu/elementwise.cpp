@@ -48,15 +48,7 @@ class ElementwiseOperator final : public Operator {
     }
     cut_into_blocks(job.threads);
     assign_slots();
-    for (size_t array = 0; op_.instructions.size() + reductions_.size() > 1 && array + 1 < nest_.strides.size();
-         ++array) {
-      const Shape& shape = array < operands_ ? job.input(array).shape : job.output(array - operands_).shape;
-      if (is_flat(array) && shape.elements() == op.shape.elements() &&
-          shape.elements() > 4 * elements_per_task * job.threads)
-        streams_.push_back(array);
-    }
-    distance_ = 2 * height_ * width_;
-    share_ = aligned(ceil_divide(height_ * width_, std::max<int64_t>(std::ssize(op_.instructions), 1)));
+    find_streams(job);
   }
 
   void run(const Frame& frame) const override {
@@ -75,6 +67,13 @@ class ElementwiseOperator final : public Operator {
   }
 
  private:
+  /// A large array. Only the first instructions would touch it, so each instruction prefetches its `share` of the
+  /// block that lies `distance` ahead instead, and memory is busy all the time.
+  struct Stream {
+    size_t array;
+    int64_t distance, share;
+  };
+
   static void advance(Shape& position, const Shape& grid) {
     for (int axis = grid.rank(); axis-- > 0 && ++position[axis] == grid[axis];) position[axis] = 0;
   }
@@ -85,7 +84,9 @@ class ElementwiseOperator final : public Operator {
   /// kept position with one part of the reduced positions.
   void cut_into_blocks(int threads) {
     // One instruction over whole runs keeps nothing in L1, and a bare reduction only its totals.
-    const auto is_run = [](const Shape& strides) { return strides[-1] == 1; };
+    const auto is_run = [&](const Shape& strides) {
+      return strides[-1] == 1 && (strides[-2] <= nest_.columns() || nest_.columns() >= block_floats);
+    };
     const bool streams =
         op_.instructions.size() == 1 && reductions_.empty() && std::ranges::all_of(nest_.strides, is_run);
     const int64_t most = streams ? elements_per_task : op_.instructions.empty() ? 4 * block_floats : block_floats;
@@ -141,6 +142,22 @@ class ElementwiseOperator final : public Operator {
     scratch.per_thread = (first_total_slot_ + 2 * std::ssize(reductions_)) * slot_floats_;
   }
 
+  void find_streams(const Job& job) {
+    const int64_t instructions = std::max<int64_t>(std::ssize(op_.instructions), 1);
+    for (size_t array = 0; array + 1 < nest_.strides.size(); ++array) {
+      const Shape& strides = nest_.strides[array];
+      const int64_t elements = (array < operands_ ? job.input(array) : job.output(array - operands_)).shape.elements();
+      const int64_t pitch = height_ == 1 ? width_ : strides[-2];
+      // Past twice the width, most of what lies between the rows would be fetched for nothing.
+      const bool is_dense = strides[-1] == 1 && pitch >= width_ && pitch <= 2 * width_;
+      if (is_dense && elements == op_.shape.elements() && elements > 4 * elements_per_task * job.threads)
+        streams_.push_back({array, 2 * height_ * pitch, aligned(ceil_divide(height_ * pitch, instructions))});
+    }
+    const bool is_one_pass = op_.instructions.size() + reductions_.size() <= 1 &&
+                             std::ranges::all_of(streams_, [&](const Stream& stream) { return is_flat(stream.array); });
+    if (is_one_pass) streams_.clear();
+  }
+
   /// Whether an array's part of each block is one run.
   bool is_flat(size_t array) const {
     const Shape& strides = nest_.strides[array];
@@ -166,16 +183,18 @@ class ElementwiseOperator final : public Operator {
       for (size_t operand = 0; operand < self_.operands_; ++operand) load(operand);
 
       const float* ahead[Elementwise::max_operands + Elementwise::max_results];
-      const std::span streams(ahead, self_.streams_.size());
-      std::ranges::transform(self_.streams_, ahead, [&](size_t array) {
-        return (array < self_.operands_ ? registers_[array] : result_view(array - self_.operands_).data) +
-               self_.distance_;
+      std::ranges::transform(self_.streams_, ahead, [&](const Stream& stream) {
+        const size_t array = stream.array, operands = self_.operands_;
+        return view((array < operands ? frame_.input(array) : frame_.output(array - operands)).data, array).data +
+               stream.distance;
       });
 
       size_t target = self_.operands_;
       for (const auto& [formula, sources] : self_.op_.instructions) {
-        for (const float*& next : streams) {
-          for (const float* const end = next + self_.share_; next < end; next += 16) __builtin_prefetch(next, 0, 2);
+        for (size_t stream = 0; stream < self_.streams_.size(); ++stream) {
+          const float*& next = ahead[stream];
+          for (const float* const end = next + self_.streams_[stream].share; next < end; next += 16)
+            __builtin_prefetch(next, 0, 2);
         }
         const int result = self_.written_in_place_[target];
         float* const place = result < 0 ? slots_[self_.slots_[target]] : result_view(result).data;
@@ -307,10 +326,7 @@ class ElementwiseOperator final : public Operator {
   std::vector<int64_t> slots_;
   std::vector<int> written_in_place_;
   int64_t first_total_slot_, slot_floats_;
-  /// The large arrays. Only the first instructions would touch them, so each instruction prefetches its `share_` of a
-  /// later block instead, and memory is busy all the time.
-  std::vector<size_t> streams_;
-  int64_t distance_, share_;
+  std::vector<Stream> streams_;
 };
 
 }  // namespace
