@@ -53,10 +53,7 @@ Value chain_rule(const Formula& formula, const Backward& backward) {
       const Value density = mpsnn::exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
       return g * mpsnn::multiply_add(x, density, below);
     }
-    case silu: {
-      const Value gate = mpsnn::sigmoid(x);
-      return g * mpsnn::multiply_add(x * gate, 1 - gate, gate);
-    }
+    case silu: return map({silu_gradient}, g, x);
     case hard_swish:
       return mpsnn::select(compare(x, less, 3), between(g * mpsnn::linear(x, 1 / 3.0, 0.5), x, -3, 3), g);
     case clamp: return between(g, result, a, b);
@@ -76,6 +73,7 @@ Value chain_rule(const Formula& formula, const Backward& backward) {
     case mask: return between(g, y, a, b);
     case multiply_add: return backward.operand == 2 ? g : g * (of_x ? y : x);
     case select: return backward.operand == 1 ? where(x, g) : mpsnn::select(x, scalar(g, 0), g);
+    case silu_gradient:
     case floor:
     case equal:
     case not_equal:

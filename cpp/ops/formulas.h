@@ -64,6 +64,10 @@ MPSNN_FORMULA Number evaluate(const Formula& formula, Number x, Number y, Number
   else if constexpr (F == logarithm) return Math::log(Math::fma(a, x, b)) / Math::log(c);
   else if constexpr (F == gelu) return Number(0.5f) * x * (one + Math::erf(x * Number(0.70710678f)));
   else if constexpr (F == silu) return x / (one + Math::exp(-x));
+  else if constexpr (F == silu_gradient) {
+    const Number gate = one / (one + Math::exp(-y));
+    return x * Math::fma(y * gate, one - gate, gate);
+  }
   else if constexpr (F == hard_swish) return x * at_most(at_least(Math::fma(x, Number(1 / 6.0f), Number(0.5f)), zero), one);
   else if constexpr (F == clamp) return at_most(at_least(x, a), b);
   else if constexpr (F == exp) return Math::exp(x);

@@ -10,10 +10,10 @@ namespace mpsnn {
 #define MPSNN_FUNCTIONS(X)                                                                             \
   X(identity, 1) X(relu, 1) X(linear, 1) X(sigmoid, 1) X(hard_sigmoid, 1) X(tanh, 1) X(absolute, 1)    \
   X(soft_plus, 1) X(soft_sign, 1) X(elu, 1) X(prelu, 2) X(relun, 1) X(power, 1) X(exponential, 1)      \
-  X(logarithm, 1) X(gelu, 1) X(silu, 1) X(hard_swish, 1) X(clamp, 1) X(exp, 1) X(log, 1) X(sqrt, 1)    \
-  X(erf, 1) X(floor, 1) X(round_to_format, 1) X(add, 2) X(subtract, 2) X(multiply, 2) X(divide, 2)     \
-  X(minimum, 2) X(maximum, 2) X(equal, 2) X(not_equal, 2) X(less, 2) X(less_or_equal, 2) X(greater, 2) \
-  X(greater_or_equal, 2) X(mask, 2) X(multiply_add, 3) X(select, 3)
+  X(logarithm, 1) X(gelu, 1) X(silu, 1) X(silu_gradient, 2) X(hard_swish, 1) X(clamp, 1) X(exp, 1)     \
+  X(log, 1) X(sqrt, 1) X(erf, 1) X(floor, 1) X(round_to_format, 1) X(add, 2) X(subtract, 2)            \
+  X(multiply, 2) X(divide, 2) X(minimum, 2) X(maximum, 2) X(equal, 2) X(not_equal, 2) X(less, 2)       \
+  X(less_or_equal, 2) X(greater, 2) X(greater_or_equal, 2) X(mask, 2) X(multiply_add, 3) X(select, 3)
 // clang-format on
 
 #define MPSNN_ENUMERATOR(name, operands) name,

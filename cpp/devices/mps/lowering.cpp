@@ -185,6 +185,10 @@ Value compose(const Formula& formula, Values operands) {
   const Value x = operands[0], y = operands.size() > 1 ? operands[1] : Value{};
   switch (function) {
     case silu: return x * mpsnn::sigmoid(x);
+    case silu_gradient: {
+      const Value gate = mpsnn::sigmoid(y);
+      return x * (y * gate * (1 - gate) + gate);
+    }
     case hard_swish: return x * map({hard_sigmoid, 1 / 6.0f, 0.5f}, x);
     case clamp:
       if (a == INFINITY || b == -INFINITY) return {};
