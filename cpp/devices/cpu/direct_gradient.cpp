@@ -56,7 +56,7 @@ class DirectGradient final : public GradientAlgorithm {
     if (problem_.window.is_pointwise())
       return kernels_.copy({source[first] + panels_.start(panel), source.pitch, 1}, {patches, pitch, 1}, count, size);
 
-    const bool is_contiguous = columns.dilation == 1 && source.pitch == problem_.inputs && problem_.inputs < 32;
+    const bool is_contiguous = joins_taps(problem_) && source.pitch == problem_.inputs;
     for_each_row_run(
         problem_.window, first, count, [&](int64_t index, int64_t image, int64_t row, int64_t column, int64_t run) {
           for (int64_t done = 0, length = 0; done < size; done += length) {

@@ -13,7 +13,8 @@ class WinogradGradient final : public GradientAlgorithm {
         transform_(transform),
         problem_(problem),
         tiles_(problem, transform),
-        inputs_(Phases(problem, transform).count() * problem.inputs, kernels_),
+        phases_(Phases(problem, transform).count()),
+        inputs_(phases_ * problem.inputs, kernels_),
         panel_runs_(Split::at_most(inputs_.count, gradient_block_channels / kernels_.panel_width)),
         outputs_(Split::at_most(problem.outputs, 2 * gradient_block_channels)),
         points_(transform.points() * transform.points()),
@@ -56,8 +57,7 @@ class WinogradGradient final : public GradientAlgorithm {
         const int64_t pitch = inputs_.padded_size(panel);
         for (int64_t tile = 0; tile < count; ++tile) {
           tiles_.transform_source(first + tile, source.from(0, group * problem_.inputs + inputs_.start(panel)),
-                                  inputs_.size(panel) / Phases(problem_, transform_).count(), zeros_.data(),
-                                  sources + tile * pitch, source_step_);
+                                  inputs_.size(panel) / phases_, zeros_.data(), sources + tile * pitch, source_step_);
         }
         for (int64_t point = 0; point < points_; ++point) {
           const Rows sums = totals(panel).from(0, point * total_step_);
@@ -81,7 +81,7 @@ class WinogradGradient final : public GradientAlgorithm {
     for (int64_t panel = first_panel; panel < panel_runs_.start(run + 1); ++panel) {
       for (int64_t output = 0; output < outputs; ++output) {
         const Rows own = taps.from((first_output + output) * problem_.window.taps(), inputs_.start(panel));
-        const bool is_phased = Phases(problem_, transform_).count() > 1;
+        const bool is_phased = phases_ > 1;
         transform_.restore_weights(totals(panel)[output], total_step_, inputs_.size(panel),
                                    is_phased ? Rows{sources, inputs_.width} : own);
         if (is_phased) interleave_phases({sources, inputs_.width}, own);
@@ -115,6 +115,7 @@ class WinogradGradient final : public GradientAlgorithm {
   const WinogradKernels& transform_;
   Correlation problem_;
   Tiles tiles_;
+  int64_t phases_;
   Panels inputs_;
   Split panel_runs_, outputs_;
   int64_t points_, chunk_tiles_, output_pitch_, source_step_, gradient_step_, total_step_;

@@ -84,10 +84,8 @@ void multiply_sparse(const SparseTerm* terms, int64_t count, const float* panel,
   for (int64_t first = 0; first < count; first += block) {
     Vector sums[SparseTerm::vectors] = {};
     for (int64_t term = first; term < smaller(first + block, count); ++term) {
-      const float *const row = panel + terms[term].index * width, *const upcoming =
-                                                                      panel +
-                                                                      terms[smaller(term + ahead, count - 1)].index *
-                                                                          width;
+      const float* const row = panel + terms[term].index * width;
+      const float* const upcoming = panel + terms[smaller(term + ahead, count - 1)].index * width;
       MPSNN_UNROLL
       for (int column = 0; column < width; column += cache_line / 4) prefetch_to_l1(upcoming + column);
       MPSNN_UNROLL
